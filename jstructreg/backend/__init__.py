@@ -1,0 +1,1 @@
+"""How programs meet JAX and the device. Nothing here knows about regression."""

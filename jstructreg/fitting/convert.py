@@ -1,0 +1,95 @@
+"""Turn what users pass into arrays, on the host and without losing precision."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import narwhals.stable.v2 as nw
+import numpy as np
+from jax import Array
+
+from jstructreg.backend.arrays import is_traced
+
+Numbers = np.ndarray | Array
+Names = tuple[str, ...]
+
+
+def named_array(name: str, values: Any) -> tuple[Numbers, Names | None]:
+    """Real numbers as an array, with the column names if they came as a data frame."""
+    if isinstance(values, Array):
+        array: Numbers = values
+    elif isinstance(values, np.ndarray | numbers.Number):
+        array = values.astype(float).filled(np.nan) if np.ma.isMA(values) else np.asarray(values)  # type: ignore[attr-defined]
+    elif is_traced(values):
+        array = jnp.asarray(values)
+    else:
+        frame = nw.from_native(values, eager_only=True, pass_through=True)
+        if isinstance(frame, nw.DataFrame):
+            return _from_frame(name, frame), tuple(map(str, frame.columns))
+        try:
+            array = np.asarray(values)
+        except ValueError as error:
+            raise ValueError(f"{name} must be a rectangular array: {error}") from None
+    if array.dtype == object and array.ndim and not any(isinstance(x, str) for x in array.flat):
+        try:
+            array = array.astype(float)
+        except TypeError as error:
+            raise TypeError(f"{name} must hold real numbers, none missing: {error}") from None
+    if not (array.dtype.kind in "biu" or jnp.issubdtype(array.dtype, jnp.floating)):
+        raise TypeError(
+            f"{name} must hold real numbers, but it is a {type(values).__name__} of "
+            f"{array.dtype}; convert or encode it first"
+        )
+    return array, None
+
+
+def as_array(name: str, values: Any) -> Numbers:
+    return named_array(name, values)[0]
+
+
+def _from_frame(name: str, frame: nw.DataFrame) -> np.ndarray:
+    schema = frame.schema
+    for column, dtype in schema.items():
+        if not (dtype.is_numeric() or dtype == nw.Boolean):
+            raise TypeError(
+                f"column {column!r} of {name} holds {dtype}, not numbers; encode or drop it"
+            )
+    values = frame.to_numpy()
+    if values.dtype == object:  # mixed or nullable columns; a missing value becomes NaN
+        values = np.column_stack([s.cast(nw.Float64).to_numpy() for s in frame.iter_columns()])
+    return values
+
+
+def working_dtype(*arrays: Numbers) -> np.dtype:
+    """The float type of the inputs as JAX sees them, and at least float32."""
+    floats = [array.dtype for array in arrays if jnp.issubdtype(array.dtype, jnp.floating)]
+    wide = not floats or any(dtype.itemsize > 4 for dtype in floats)
+    return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
+
+
+def cast(array: Numbers, dtype: np.dtype) -> Numbers:
+    if array.dtype == dtype and not getattr(array, "weak_type", False):
+        return array
+    with np.errstate(over="ignore"):  # reported later, as a value that is not finite
+        return array.astype(dtype)
+
+
+def far_origin(array: Numbers, row: int, dtype: np.dtype) -> np.ndarray | None:
+    """What to subtract from columns that a cast would blur, such as 1.7e9 + noise; else None.
+
+    A few rows are enough to tell: at worst a column is shifted needlessly, which is harmless.
+    """
+    if not isinstance(array, np.ndarray) or np.can_cast(array.dtype, dtype) or dtype.itemsize > 4:
+        return None
+    anchor = array[row].astype(float)
+    sample = np.nan_to_num(array[:: max(len(array) // 16, 1)] - anchor)
+    far = np.isfinite(anchor) & (np.abs(anchor) / 64 > np.median(np.abs(sample), axis=0))
+    far &= np.abs(anchor) != np.clip(np.round(np.abs(anchor)), 1, 64)  # counts and indicators
+    return np.where(far, anchor, 0) if far.any() else None
+
+
+def split(array: Numbers, dtype: np.dtype) -> Array:
+    """A number of higher precision as the sum of two in ``dtype``, along a new first axis."""
+    high = cast(array, dtype)
+    return jnp.stack([high, cast(array - high, dtype)])

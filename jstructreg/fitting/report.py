@@ -1,0 +1,60 @@
+"""After a plain call: raise for bad values of X, and warn of fits that fell short."""
+
+import inspect
+import traceback
+import warnings
+from typing import Any
+
+import numpy as np
+
+from jstructreg.backend.arrays import is_traced
+from jstructreg.backend.rules import enforce, finite
+from jstructreg.fitting.result import summarise
+from jstructreg.fitting.task import Context, Task
+from jstructreg.solvers.certificate import Status
+
+
+class ConvergenceWarning(UserWarning):
+    """Some fits of a plain call did not meet their certificate."""
+
+
+def report(status: Any, task: Task, context: Context) -> None:
+    """The program has already read all of X, so only a failure sends the host through it."""
+    traced = is_traced(status)
+    status = None if traced else np.asarray(status)
+    if traced or np.any(status == Status.BAD_INPUT):
+        enforce([finite("X", task.rows.X)], context.names)
+        if not traced:
+            raise ValueError(
+                f"the squares of y or X leave the range of {task.dtype}; rescale the data"
+                + _x64_advice(task.dtype, ", or ")
+            )
+        return
+    warn(status, task.dtype)
+
+
+def warn(status: np.ndarray, dtype: np.dtype) -> None:
+    failed = status[status != Status.CONVERGED]
+    if failed.size == 0:
+        return
+    message = f"{failed.size} of {status.size} fits fell short ({summarise(failed)})."
+    if Status.MAX_STEPS in failed:
+        message += " Raise max_steps, or loosen tol."
+    if Status.PRECISION_LIMIT in failed:
+        message += " Rounding stopped the progress: loosen tol" + _x64_advice(dtype, ", or ") + "."
+    warnings.warn(message, ConvergenceWarning, stacklevel=_first_frame_outside())
+
+
+def _x64_advice(dtype: np.dtype, lead: str) -> str:
+    advice = "pass float64 data with x64 on (jax.config.update('jax_enable_x64', True))"
+    return lead + advice if dtype == np.float32 else ""
+
+
+def _first_frame_outside() -> int:
+    """The stack level of the user's call. Python 3.12's ``skip_file_prefixes`` does this."""
+    frames = enumerate(traceback.walk_stack(inspect.currentframe()))
+    return next(
+        level
+        for level, (frame, _) in frames
+        if not frame.f_globals.get("__name__", "").startswith("jstructreg.")
+    )

@@ -1,0 +1,215 @@
+"""The result of a fit, of a path, or of a batch of either."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jstructreg.backend.arrays import dot, is_traced
+from jstructreg.backend.rules import enforce, finite
+from jstructreg.fitting.convert import Names, Numbers, cast, named_array, split
+from jstructreg.fitting.program import Estimates
+from jstructreg.fitting.table import Table
+from jstructreg.fitting.task import Context, Task, shaped
+from jstructreg.losses import Loss
+from jstructreg.penalties import Penalty
+from jstructreg.solvers.certificate import Status
+
+
+def static(**options: Any) -> Any:
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """What a fit remembers of its call. All the lams of a path share it."""
+
+    loss: Loss
+    penalty: Penalty
+    X_origin: Array | None
+    """Two floats a column, whose sum was subtracted before X was cast to float32."""
+    y_origin: Array | None
+    feature_names: Names | None = static()
+    used_offset: bool = static()
+
+    @classmethod
+    def of(cls, task: Task, context: Context) -> "Model":
+        return cls(
+            task.response.loss,
+            task.columns.penalty,
+            None if context.X_origin is None else split(context.X_origin, task.dtype),
+            None if context.y_origin is None else jnp.asarray(context.y_origin, task.dtype),
+            context.names,
+            task.response.offset is not None,
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fit:
+    """Coefficients with their certificate. A path or a batch adds leading axes to each field.
+
+    Attributes:
+        coef: (p,) or (p, q), on X's scale. Zeros are exact.
+        intercept: () or (q,).
+        lam: The penalty's level.
+        objective: The mean loss plus ``lam`` times the penalty.
+        gap: An upper bound on ``objective`` minus the optimum; NaN at ``lam = 0``.
+        status: A ``Status``, as an integer.
+        n_steps: The homotopy's knots since the last lam, plus FISTA's steps.
+        df: The number of coefficients that are held neither at 0 nor at a bound.
+    """
+
+    coef: Array
+    intercept: Array
+    lam: Array
+    objective: Array
+    gap: Array
+    status: Array
+    n_steps: Array
+    df: Array
+    _level: Array | None
+    """The prediction at the model's ``X_origin``, which is exact where ``intercept`` is not."""
+    _model: Model
+    _is_path: bool = static()
+
+    @classmethod
+    def of(cls, estimates: Estimates, model: Model, is_path: bool) -> "Fit":
+        level = estimates.intercept
+        level = level if model.y_origin is None else level + model.y_origin
+        if model.X_origin is None:
+            return cls(*estimates._replace(intercept=level), None, model, is_path)
+        coef = jnp.moveaxis(estimates.coef, estimates.lam.ndim, -1)
+        shifted = estimates._replace(intercept=level - dot(coef, model.X_origin[0]))
+        return cls(*shifted, level, model, is_path)
+
+    @property
+    def converged(self) -> Array:
+        """Whether the gap and the optimality check both met ``tol``."""
+        return self.status == int(Status.CONVERGED)
+
+    @property
+    def loss(self) -> Loss:
+        return self._model.loss
+
+    @property
+    def penalty(self) -> Penalty:
+        return self._model.penalty
+
+    @property
+    def feature_names(self) -> Names | None:
+        return self._model.feature_names
+
+    def predict(self, X: Any, *, kind: str = "link", offset: Any = None) -> Array:
+        """The linear predictor at new rows, of shape (...batch, lams, rows[, q]).
+
+        ``kind="response"`` gives the mean instead. A data frame's columns are matched by name.
+        """
+        if kind not in ("link", "response"):
+            raise ValueError(f"kind must be 'link' or 'response', not {kind!r}")
+        if offset is None and self._model.used_offset:
+            raise ValueError("this fit used an offset, so predict needs one: pass offset=")
+        X, dtype = self._matched(X), self.coef.dtype
+        responses = self.coef.shape[self.lam.ndim + 1 :]
+        coef = self.coef if responses else self.coef[..., None]
+        if (origin := self._model.X_origin) is None:
+            rows, level = jnp.asarray(cast(X, dtype)), self.intercept
+        else:
+            rows = jnp.sum(split(X, dtype) - origin[..., None, :], axis=-3)
+            rows, level = rows[..., None, :, :] if self._is_path else rows, self._level  # type: ignore[assignment]
+        eta = jnp.einsum("...np,...pq->...nq", rows, coef, precision="highest")
+        eta += level.reshape(*self.lam.shape, 1, -1)
+        if offset is not None:
+            offset = shaped("offset", offset, dtype, (len(X),), (len(X), *responses), ())
+            enforce([finite("offset", offset)])
+            eta += offset.reshape(len(X) if offset.ndim else 1, -1)
+        eta = eta if responses else eta[..., 0]
+        return eta if kind == "link" else self.loss.response(eta)
+
+    def _matched(self, given: Any) -> Numbers:
+        """New rows, with their columns in the order of the fit."""
+        X, names = named_array("X", given)
+        if names and self.feature_names and names != self.feature_names:
+            position = {name: j for j, name in enumerate(names)}
+            if missing := [name for name in self.feature_names if name not in position]:
+                raise ValueError(f"X lacks the column {missing[0]!r}, which the fit used")
+            X = X[:, [position[name] for name in self.feature_names]]
+        p = self.coef.shape[self.lam.ndim]
+        if X.ndim != 2 or X.shape[1] != p:
+            raise ValueError(f"X must be (rows, {p}) like the data of the fit, not {X.shape}")
+        enforce([finite("X", X)], self.feature_names)
+        return X
+
+    def __len__(self) -> int:
+        if self.lam.ndim == 0:
+            raise TypeError("a single fit has no length; a path or a batch has")
+        return len(self.lam)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: Any) -> "Fit":
+        """Entries of a path or a batch, indexed like ``lam``."""
+        index = index if isinstance(index, tuple) else (index,)
+        if any(part is Ellipsis for part in index):
+            at = [part is Ellipsis for part in index].index(True)
+            index = (
+                *index[:at],
+                *[slice(None)] * (self.lam.ndim - len(index) + 1),
+                *index[at + 1 :],
+            )
+        if not is_traced(index):  # JAX clamps an index that is out of range; NumPy refuses it
+            index = tuple(x if isinstance(x, slice | int) else np.asarray(x) for x in index)
+            np.broadcast_to(0, self.lam.shape)[index]
+        batch = index[: self.lam.ndim - self._is_path]
+        own = jax.tree.map(lambda x: x[index], dataclasses.replace(self, _model=None))  # type: ignore[arg-type]
+        model = jax.tree.map(lambda x: x[batch], self._model) if batch else self._model
+        batch_shape = jnp.empty(self.lam.shape[: self.lam.ndim - self._is_path])[batch].shape
+        return dataclasses.replace(own, _model=model, _is_path=own.lam.ndim > len(batch_shape))
+
+    def table(self) -> Table:
+        """The non-zero coefficients by name, a row each."""
+        coef = np.asarray(self.coef)
+        place = np.nonzero(coef)
+        entry, (column, *response) = place[: self.lam.ndim], place[self.lam.ndim :]
+        table = Table()
+        for axis, index in enumerate(entry[: self.lam.ndim - self._is_path]):
+            table["batch" + (str(axis) if axis else "")] = index
+        if entry:
+            table["lam"] = np.asarray(self.lam)[entry]
+        table["feature"] = [
+            self.feature_names[j] if self.feature_names else f"x{j}" for j in column
+        ]
+        if response:
+            table["response"] = response[0]
+        table["coef"] = coef[place]
+        return table
+
+    def __repr__(self) -> str:
+        head = f"Fit({type(self.penalty).__name__}, {type(self.loss).__name__}"
+        if not isinstance(self.status, Array | np.ndarray) or is_traced(self) or not self.lam.size:
+            return f"{head}, coef={getattr(self.coef, 'shape', self.coef)})"
+        fields = {name: np.asarray(getattr(self, name)) for name in ("lam", "df", "gap")}
+        spans = ", ".join(f"{name}={_span(values)}" for name, values in fields.items())
+        return f"{head}, coef={self.coef.shape}, {spans}, {summarise(self.status)})"
+
+
+def _span(values: np.ndarray) -> str:
+    ends = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+    return "..".join(
+        dict.fromkeys(f"{end:.3g}" if values.dtype.kind == "f" else str(end) for end in ends)
+    )
+
+
+def summarise(status: Any) -> str:
+    """Such as '98 CONVERGED, 2 MAX_STEPS'."""
+    if np.ndim(status) == 0:
+        return Status(int(status)).name
+    codes, counts = np.unique(np.asarray(status), return_counts=True)
+    return ", ".join(
+        f"{count} {Status(code).name}" for code, count in zip(codes, counts, strict=True)
+    )

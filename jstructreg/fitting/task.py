@@ -1,0 +1,227 @@
+"""Check a user's arguments and gather them into one pytree."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jstructreg.backend.arrays import is_traced
+from jstructreg.backend.rules import Rule, enforce, finite, non_negative
+from jstructreg.fitting.convert import (
+    Names,
+    Numbers,
+    as_array,
+    cast,
+    far_origin,
+    named_array,
+    working_dtype,
+)
+from jstructreg.losses import Loss
+from jstructreg.penalties import Penalty
+from jstructreg.solvers.plan import Method, exact_method, fastest_method
+
+
+class Rows(NamedTuple):
+    """What the design depends on."""
+
+    X: Any
+    sample_weight: Any
+
+    def rules(self) -> Iterator[Rule]:
+        yield non_negative("sample_weight", self.sample_weight)
+        yield Rule("sample_weight", self.sample_weight, lambda x: (x > 0).any(), "not be all 0")
+
+
+class Columns(NamedTuple):
+    """What the penalty's term depends on."""
+
+    penalty: Penalty
+    unpenalized: Any
+    bounds: Any
+
+    def rules(self) -> Iterator[Rule]:
+        yield from self.penalty.rules()
+        if self.bounds is not None:
+            yield Rule("bounds[0]", self.bounds[0], lambda x: x <= 0, "be at most 0")
+            yield Rule("bounds[1]", self.bounds[1], lambda x: x >= 0, "be at least 0")
+
+
+class Response(NamedTuple):
+    loss: Loss
+    y: Any
+    offset: Any
+
+    def counted(self, weight: Any) -> Any:
+        """y, with 0 in the rows that have no weight."""
+        if weight is None:
+            return self.y
+        module = jnp if is_traced((self.y, weight)) else np
+        return module.where(module.asarray(weight) == 0, 0, module.asarray(self.y).T).T
+
+    def rules(self, weight: Any) -> Iterator[Rule]:
+        yield finite("y", self.counted(weight))
+        yield finite("offset", self.offset)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The options that shape the compiled program."""
+
+    intercept: bool
+    standardize: bool
+    method: Method
+    has_free: bool
+    """Whether any column could be unpenalised."""
+
+
+class Task(NamedTuple):
+    rows: Rows
+    columns: Columns
+    response: Response
+    settings: Settings
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.rows.X.dtype
+
+    @property
+    def coef_shape(self) -> tuple[int, ...]:
+        return self.rows.X.shape[1], *self.response.y.shape[1:]
+
+
+class Context(NamedTuple):
+    """What the program does not see, and its result gets back."""
+
+    names: Names | None
+    X_origin: np.ndarray | None
+    y_origin: np.ndarray | None
+
+
+def make_task(
+    X: Any,
+    y: Any,
+    penalty: Penalty,
+    *,
+    loss: Loss,
+    intercept: bool = True,
+    sample_weight: Any = None,
+    offset: Any = None,
+    standardize: bool = False,
+    unpenalized: Any = None,
+    bounds: Any = None,
+    solver: str = "auto",
+) -> tuple[Task, Context]:
+    """Raise for a wrong shape, option or concrete value; X's values are left to ``report``."""
+    _check_kinds(penalty, loss, intercept=intercept, standardize=standardize)
+    (X, names), y = named_array("X", X), as_array("y", y)
+    if X.ndim != 2:
+        raise ValueError(f"X must be (rows, columns), not {X.shape}; one column is X[:, None]")
+    n, p = X.shape
+    if n == 0 or p == 0:
+        raise ValueError(f"X has no {'rows' if n == 0 else 'columns'}: its shape is {X.shape}")
+    if y.ndim not in (1, 2) or len(y) != n or y.size == 0:
+        raise ValueError(f"y must be ({n},) or ({n}, responses) to match X's rows, not {y.shape}")
+    dtype = working_dtype(X, y)
+    if sample_weight is not None:
+        sample_weight = shaped("sample_weight", sample_weight, dtype, (n,))
+    if offset is not None:
+        offset = shaped("offset", offset, None, (n,), y.shape, ())
+    if jnp.shape(weights := penalty.column_weights()) not in ((), (p,)):
+        raise ValueError(f"penalty.weights must be ({p},), one a column, not {jnp.shape(weights)}")
+
+    rows = Rows(X, sample_weight)
+    columns = Columns(penalty, _mask(unpenalized, p, names), _bounds(bounds, penalty, p, dtype))
+    enforce([*rows.rules(), *columns.rules(), *Response(loss, y, offset).rules(sample_weight)])
+
+    X_origin = y_origin = None
+    if intercept:
+        row = 0 if sample_weight is None or is_traced(sample_weight) else np.argmax(sample_weight)
+        X_origin, y_origin = far_origin(X, int(row), dtype), far_origin(y, int(row), dtype)
+        X, y = X if X_origin is None else X - X_origin, y if y_origin is None else y - y_origin
+
+    has_free = unpenalized is not None or is_traced(weights) or not np.all(np.asarray(weights))
+    method = _method(solver, penalty, bounds is not None, n, p)
+    task = Task(
+        rows._replace(X=cast(X, dtype)),
+        columns,
+        Response(loss, cast(y, dtype), None if offset is None else cast(offset, dtype)),
+        Settings(bool(intercept), bool(standardize), method, has_free),
+    )
+    return task, Context(names, X_origin, y_origin)
+
+
+def shaped(name: str, values: Any, dtype: np.dtype | None, *shapes: tuple[int, ...]) -> Numbers:
+    """The values as an array of one of these shapes."""
+    array = as_array(name, values)
+    if array.shape not in shapes:
+        allowed = " or ".join(
+            str(shape) if shape else "one number" for shape in dict.fromkeys(shapes)
+        )
+        raise ValueError(f"{name} must be {allowed}, but its shape is {array.shape}")
+    return array if dtype is None else cast(array, dtype)
+
+
+def _check_kinds(penalty: Any, loss: Any, **switches: Any) -> None:
+    if not isinstance(penalty, Penalty):
+        raise TypeError(f"penalty must be an instance such as jsr.Lasso(), not {penalty!r}")
+    if not isinstance(loss, Loss) or not loss.quadratic:
+        raise TypeError(f"loss must be jsr.Squared(), not {loss!r}")
+    for name, value in switches.items():
+        if not isinstance(value, bool | np.bool_):
+            raise TypeError(f"{name} must be True or False, not {value!r}")
+
+
+def _method(solver: str, penalty: Penalty, bounded: bool, n: int, p: int) -> Method:
+    exact = exact_method(penalty, bounded)
+    if solver == "auto":
+        return fastest_method(exact, n, p)
+    if solver == "fista":
+        return "fista"
+    if solver != "exact":
+        raise ValueError(f"solver must be 'auto', 'fista' or 'exact', not {solver!r}")
+    if exact is None:
+        raise ValueError(
+            "solver='exact' exists for the Lasso, and for ridge without bounds; use 'auto'"
+        )
+    return exact
+
+
+def _mask(unpenalized: Any, p: int, names: Names | None) -> Any:
+    """A mask of columns, from a mask, indices or names."""
+    if unpenalized is None:
+        return None
+    if isinstance(unpenalized, set | frozenset):
+        unpenalized = list(unpenalized)
+    module = jnp if is_traced(unpenalized) else np
+    chosen = module.atleast_1d(module.asarray(unpenalized))
+    if chosen.dtype == bool:
+        return shaped("unpenalized, as a mask,", chosen, None, (p,))
+    if chosen.dtype.kind in "UO":
+        for name in chosen.tolist():
+            if name not in (names or ()):
+                reason = "X has no such column" if names else "only a data frame has names"
+                raise ValueError(f"unpenalized names {name!r}, but {reason}")
+        return np.isin(names or (), chosen)
+    if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
+        raise TypeError("unpenalized must be a boolean mask, or a list of indices or of names")
+    if len(chosen) == p > 2 and module is np and np.isin(chosen, (0, 1)).all():
+        raise ValueError("unpenalized holds only 0 and 1; if it is a mask, make it boolean")
+    enforce([Rule("unpenalized", chosen, lambda x: (x >= -p) & (x < p), f"index {p} columns")])
+    return module.isin(module.arange(p), module.where(chosen < 0, chosen + p, chosen))
+
+
+def _bounds(bounds: Any, penalty: Penalty, p: int, dtype: np.dtype) -> Any:
+    if bounds is None:
+        return None
+    if not penalty.separable:
+        raise ValueError(f"bounds need a penalty that separates by coordinate, not {penalty!r}")
+    if not hasattr(bounds, "__len__") or len(bounds) != 2:
+        raise ValueError("bounds must be a pair (lower, upper), such as (0, None)")
+    return tuple(
+        shaped(f"bounds[{i}]", side * np.inf if bounds[i] is None else bounds[i], dtype, (), (p,))
+        for i, side in enumerate((-1, 1))
+    )

@@ -1,0 +1,35 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jstructreg.backend.arrays import divide
+from jstructreg.penalties.separable import Separable
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Ridge(Separable):
+    """Half the weighted squared norm, ``lam * sum(weights * coef**2) / 2``.
+
+    >>> Ridge().prox(jnp.array([3.0, -0.5]), step=1.0).tolist()
+    [1.5, -0.25]
+    """
+
+    weights: ArrayLike | None = None
+
+    degree = 2
+
+    def value(self, coef: Array, lam: ArrayLike = 1.0) -> Array:
+        return self.charge(1.0, lam * coef * coef) / 2
+
+    def prox(self, point: Array, step: ArrayLike, lam: ArrayLike = 1.0) -> Array:
+        return point / (1 + self.strength(step * lam, point))
+
+    def entry_levels(self, pull: Array) -> Array:
+        return divide(jnp.abs(pull), self.strength(0.0, pull))
+
+    def conjugate(self, pull: Array, lam: ArrayLike) -> Array:
+        return jnp.sum(pull * divide(pull, self.strength(lam, pull))) / 2

@@ -1,0 +1,1 @@
+"""FISTA on working sets, the two exact methods, and the certificate that judges them all."""

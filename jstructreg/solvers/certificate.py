@@ -1,0 +1,79 @@
+"""The duality gap and the optimality check, by which every fit is judged."""
+
+import enum
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jstructreg.backend.arrays import divide, epsilon
+from jstructreg.penalties.separable import soft_threshold
+from jstructreg.solvers.least_squares import Point, magnitude, rounding
+from jstructreg.solvers.term import Term
+
+FREE_ROUNDING = 16
+"""An unpenalised column counts as solved within this many roundings; the error is their square."""
+
+
+class Status(enum.IntEnum):
+    """Why a fit ended."""
+
+    CONVERGED = 0
+    MAX_STEPS = 1
+    PRECISION_LIMIT = 2
+    """Rounding stopped the progress; float64 helps."""
+    BAD_INPUT = 3
+    UNBOUNDED = 4
+    """No finite solution exists."""
+    SIGMA_FLOOR = 5
+    """The scaled Lasso's noise estimate reached its floor."""
+
+
+class Certificate(NamedTuple):
+    objective: Array
+    gap: Array
+    excess: Array
+    """The worst ratio of an error to its allowance. The fit has converged when it is at most 1."""
+
+
+def certify(origin: Point, term: Term, point: Point, lam: Array, tol: Array) -> Certificate:
+    """Judge one point.
+
+    The dual point is the residual, either as it is (which suits a penalty with a finite
+    conjugate) or shrunk until no coefficient would enter (which suits a norm). Each gives a
+    true bound if it is orthogonal to the unpenalised columns. If it is not, only 0 is dual
+    feasible, and the gap is the objective itself.
+    """
+    coef, eps = point.coef, epsilon(point.coef)
+    noise = rounding(origin, coef)
+    pull = term.net_pull(coef, point.pull, lam)
+    clear = soft_threshold(pull, noise)
+    levels = term.entry_levels(clear)
+
+    penalty = term.value(coef, lam)
+    objective = point.loss + penalty
+    work = jnp.sum(term.penalised(pull * coef))
+    shrink = jnp.minimum(1, divide(lam, jnp.max(levels)))
+    gap = penalty + jnp.minimum(
+        (1 - shrink) ** 2 * point.loss - shrink * work, term.conjugate(pull, lam) - work
+    )
+    if term.free is not None:
+        orthogonal = jnp.all(~term.free | (jnp.abs(pull) <= FREE_ROUNDING * noise))
+        gap = jnp.where(orthogonal, gap, objective)
+    gap = jnp.maximum(gap, 0) + eps * magnitude(origin, coef) ** 2
+
+    entering = (coef == 0) & (levels > lam)
+    violation = jnp.max(jnp.where(entering, jnp.abs(clear) * term.factor * (1 - lam / levels), 0))
+    excess = jnp.maximum(
+        divide(gap, jnp.maximum(tol * objective, 100 * eps * origin.loss)),
+        divide(violation, tol * lam),
+    )
+
+    # With no penalty there is no dual ball to shrink into, so the gradient decides.
+    residual = jnp.max(jnp.where(jnp.isinf(term.weights()), 0, jnp.abs(pull)))
+    allowed = jnp.maximum(tol / 100 * jnp.sqrt(origin.loss), FREE_ROUNDING * noise)
+    return Certificate(
+        objective,
+        jnp.where(lam > 0, gap, jnp.nan),
+        jnp.where(lam > 0, excess, divide(residual, allowed)),
+    )

@@ -1,0 +1,74 @@
+"""Every knot of the Lasso's path, and the fits between them."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jstructreg.backend.arrays import epsilon, with_entry
+from jstructreg.solvers import homotopy
+from jstructreg.solvers.lasso_path import arrive, staircase
+from jstructreg.solvers.least_squares import Point, infer_loss
+from jstructreg.solvers.solve import Problem
+
+
+class Knots(NamedTuple):
+    """Falling lams with their points. Entries past ``count`` repeat the last."""
+
+    lams: Array
+    points: Point
+    count: Array
+
+    def at(self, lam: Array) -> Point:
+        """The coefficients and the pull are linear between knots, and the loss is quadratic."""
+        above = jnp.clip(jnp.sum(self.lams >= lam) - 1, 0, self.count - 1)
+        below = jnp.minimum(above + 1, self.count - 1)
+        width = self.lams[above] - self.lams[below]
+        share = jnp.where(width > 0, jnp.clip((self.lams[above] - lam) / width, 0, 1), 0)
+        start, end = (jax.tree.map(lambda x, i=i: x[i], self.points) for i in (above, below))
+        coef, pull = (a + share * (b - a) for a, b in zip(start[:2], end[:2], strict=True))
+        return infer_loss(start, coef, pull)
+
+
+class _Trail(NamedTuple):
+    walk: homotopy.Walk
+    lams: Array
+    moves: Array
+    count: Array
+    taken: Array
+
+
+def find_knots(problem: Problem, max_knots: int) -> Knots:
+    """Walk from ``lambda_max`` to 0, or until ``max_knots`` are found. Ties share one knot."""
+    model, term, _, null, top = problem
+    design = model.design
+    stairs = staircase(term, null, top)
+
+    def unfinished(trail: _Trail) -> Array:
+        steps_left = trail.taken < homotopy.step_limit(trail.walk) + max_knots
+        return (trail.walk.lam > 0) & (trail.count < max_knots) & steps_left
+
+    def step(trail: _Trail) -> _Trail:
+        knot = homotopy.next_knot(stairs, trail.walk)
+        walk = homotopy.cross(stairs, trail.walk, knot, design.gram_row)
+        is_knot = jnp.any(walk.piece != trail.walk.piece) | (knot.lam == 0)
+        is_new = is_knot & (knot.lam < trail.lams[trail.count - 1] * (1 - 8 * epsilon(top)))
+        # Read from the side on which its coordinate is held, so that a zero is exact.
+        released = homotopy.moving(walk.piece[knot.column]) | (knot.lam == 0)
+        sides = (homotopy.coef_at(stairs, side, knot.lam) for side in (trail.walk, walk))
+        return _Trail(
+            walk,
+            with_entry(trail.lams, trail.count, knot.lam),
+            with_entry(trail.moves, trail.count, jnp.where(released, *sides)),
+            trail.count + is_new,
+            trail.taken + 1,
+        )
+
+    moves = jnp.zeros((max_knots, design.shape[1]), top.dtype)
+    walk = homotopy.begin(stairs, design.shape[0])
+    start = _Trail(walk, jnp.full(max_knots, top), moves, jnp.int32(1), jnp.int32(0))
+    end = lax.while_loop(unfinished, step, start)
+    kept = jnp.minimum(jnp.arange(max_knots), end.count - 1)
+    coef = term.clip(arrive(term, stairs, null.coef, end.moves[kept]))
+    return Knots(end.lams[kept], jax.vmap(model.evaluate)(coef), end.count)

@@ -1,0 +1,77 @@
+"""Ridge at every lam, and least squares of minimum norm, from singular value decompositions."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jstructreg.backend.arrays import divide, dot, epsilon
+from jstructreg.design import Design
+from jstructreg.solvers.term import Term
+
+
+class Factors(NamedTuple):
+    """``matrix = left @ diag(values) @ right.T``, with values at rounding level set to 0."""
+
+    left: Array
+    values: Array
+    right: Array
+
+    @classmethod
+    def of(cls, matrix: Array) -> "Factors":
+        n, p = matrix.shape
+        if n < p:  # LAPACK is several times faster on the tall orientation
+            right, values, left = cls.of(matrix.T)
+            return cls(left, values, right)
+        left, values, right = jnp.linalg.svd(matrix, full_matrices=False)
+        kept = values > 4 * n**0.5 * epsilon(matrix) * values[0]
+        return cls(left * kept, values * kept, right.T * kept)
+
+    def solve(self, response: Array, lam: Array | float = 0.0) -> Array:
+        """Ridge's coefficients; at lam = 0, those of least squares with minimum norm."""
+        gain = divide(self.values, self.values**2 + lam)
+        return dot(dot(response, self.left) * gain, self.right, transposed=True)
+
+
+class Spectrum(NamedTuple):
+    """The penalised columns, scaled to weight 1 and made orthogonal to the unpenalised ones."""
+
+    penalised: Factors
+    stretch: Array
+    free: Factors | None
+
+    @classmethod
+    def of(cls, design: Design, term: Term) -> "Spectrum":
+        stretch = term.penalised(term.factor / jnp.sqrt(term.weights())) * (design.norm > 0)
+        matrix, free = design.matrix * stretch, None
+        if term.free is not None:
+            free = Factors.of(design.matrix * term.free)
+            matrix -= dot(free.left, dot(free.left.T, matrix))
+        return cls(Factors.of(matrix), stretch, free)
+
+    def ridge(self, design: Design, term: Term, response: Array, lam: Array) -> Array:
+        coef = self.stretch * self.penalised.solve(response, lam)
+        if self.free is None:
+            return coef
+        rest = self.free.solve(response - design.times(coef))
+        return jnp.where(term.free & (design.norm > 0), rest, coef)  # type: ignore[operator]
+
+    def span(self) -> tuple[Array, Array]:
+        """The lams at which ridge halves its strongest and its weakest direction."""
+        values = self.penalised.values
+        values = jnp.where(values[0] > 0, values, 1)
+        return values[0] ** 2, jnp.min(jnp.where(values > 0, values, jnp.inf)) ** 2
+
+
+def least_squares(design: Design, term: Term, response: Array) -> Array:
+    """The unpenalised fit of least norm on the penalised scale, without the excluded columns.
+
+    The rank is read from the unit columns, so that no column is lost for being small.
+    """
+    included = jnp.isfinite(term.weights()) & (design.norm > 0)
+    factors = Factors.of(design.matrix * included)
+    coef = factors.solve(response)
+    kept = factors.values > 0
+    basis = jnp.linalg.qr(term.factor[:, None] * factors.right)[0] * kept
+    shortest = dot(dot(coef / term.factor, basis), basis, transposed=True) * term.factor
+    return jnp.where(included, jnp.where(jnp.sum(kept) < jnp.sum(included), shortest, coef), 0)
