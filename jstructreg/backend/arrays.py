@@ -46,11 +46,15 @@ def choose(mask: Array, chosen: Tree, other: Tree) -> Tree:
     return jax.tree.map(leaf, chosen, other)
 
 
-def rarely(needed: Array, change: Callable[[Tree], Tree], value: Tree) -> Tree:
-    """``change(value)`` if needed. Unlike a ``cond``, this stays unexecuted under ``vmap``."""
-    return lax.while_loop(
-        lambda carry: carry[0], lambda carry: (~carry[0], change(carry[1])), (needed, value)
-    )[1]
+def rarely(needed: Array, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
+    """``compute()`` if needed. Under ``vmap`` a bare ``cond`` would always run it; this runs it
+    only if some element needs it. The inner ``cond`` stops XLA from hoisting it out of the loop.
+    """
+
+    def once(carry: tuple[Array, Tree]) -> tuple[Array, Tree]:
+        return jnp.array(False), lax.cond(carry[0], compute, lambda: carry[1])
+
+    return lax.while_loop(lambda carry: carry[0], once, (needed, otherwise))[1]
 
 
 def is_traced(tree: Any) -> bool:

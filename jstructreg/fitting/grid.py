@@ -59,7 +59,7 @@ class Grid(NamedTuple):
         top = jnp.where(problem.top > 0, problem.top, 1)
         ends = top, jnp.full_like(top, 1e-2 if n < p else 1e-4)
 
-        def from_spectrum(_: Any) -> tuple[Array, Array]:
+        def from_spectrum() -> tuple[Array, Array]:
             spectrum = problem.spectrum or Spectrum.of(problem.model.design, problem.term)
             high, low = spectrum.span()
             return high * RIDGE_MARGIN, low / high / RIDGE_MARGIN**2

@@ -70,7 +70,7 @@ class _Ends(NamedTuple):
             return cls(problem, None, jnp.array(False))
         needed = _idle(term, lams[-1])
         coef = rarely(
-            needed, lambda _: least_squares(model.design, term, model.response), problem.null.coef
+            needed, lambda: least_squares(model.design, term, model.response), problem.null.coef
         )
         return cls(problem, coef, jnp.all(term.clip(coef) == coef))
 
