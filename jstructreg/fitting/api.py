@@ -1,5 +1,7 @@
 """``fit``, ``path`` and ``lambda_max``."""
 
+# ruff: noqa: B008  # penalties and losses are frozen, so they are safe as defaults
+
 from typing import Any
 
 import jax.numpy as jnp

@@ -15,27 +15,19 @@ Numbers = np.ndarray | Array
 Names = tuple[str, ...]
 
 
-def named_array(name: str, values: Any) -> tuple[Numbers, Names | None]:
-    """Real numbers as an array, with the column names if they came as a data frame."""
-    if isinstance(values, Array):
-        array: Numbers = values
-    elif isinstance(values, np.ndarray | numbers.Number):
-        array = values.astype(float).filled(np.nan) if np.ma.isMA(values) else np.asarray(values)  # type: ignore[attr-defined]
-    elif is_traced(values):
-        array = jnp.asarray(values)
-    else:
+def named_array(
+    name: str, values: Any, wanted: Names | None = None
+) -> tuple[Numbers, Names | None]:
+    """Real numbers as an array, with the column names if they came as a data frame.
+
+    Of a data frame, only the ``wanted`` columns are taken, in that order.
+    """
+    if not isinstance(values, Array | np.ndarray | numbers.Number):
         frame = nw.from_native(values, eager_only=True, pass_through=True)
         if isinstance(frame, nw.DataFrame):
+            frame = frame if wanted is None else _select(name, frame, wanted)
             return _from_frame(name, frame), tuple(map(str, frame.columns))
-        try:
-            array = np.asarray(values)
-        except ValueError as error:
-            raise ValueError(f"{name} must be a rectangular array: {error}") from None
-    if array.dtype == object and array.ndim and not any(isinstance(x, str) for x in array.flat):
-        try:
-            array = array.astype(float)
-        except TypeError as error:
-            raise TypeError(f"{name} must hold real numbers, none missing: {error}") from None
+    array = values if isinstance(values, Array) else _from_other(name, values)
     if not (array.dtype.kind in "biu" or jnp.issubdtype(array.dtype, jnp.floating)):
         raise TypeError(
             f"{name} must hold real numbers, but it is a {type(values).__name__} of "
@@ -48,9 +40,32 @@ def as_array(name: str, values: Any) -> Numbers:
     return named_array(name, values)[0]
 
 
+def _from_other(name: str, values: Any) -> Numbers:
+    if isinstance(values, np.ma.MaskedArray):
+        return np.ma.filled(values.astype(float), np.nan)
+    if isinstance(values, list | tuple) and is_traced(values):
+        return jnp.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array: {error}") from None
+    if array.dtype != object or array.ndim == 0 or any(isinstance(x, str) for x in array.flat):
+        return array
+    try:
+        return array.astype(float)
+    except TypeError as error:
+        raise TypeError(f"{name} must hold real numbers, none missing: {error}") from None
+
+
+def _select(name: str, frame: nw.DataFrame, wanted: Names) -> nw.DataFrame:
+    position = {str(column): j for j, column in enumerate(frame.columns)}
+    if missing := [column for column in wanted if column not in position]:
+        raise ValueError(f"{name} lacks the column {missing[0]!r}, which the fit used")
+    return frame[:, [position[column] for column in wanted]]
+
+
 def _from_frame(name: str, frame: nw.DataFrame) -> np.ndarray:
-    schema = frame.schema
-    for column, dtype in schema.items():
+    for column, dtype in frame.schema.items():
         if not (dtype.is_numeric() or dtype == nw.Boolean):
             raise TypeError(
                 f"column {column!r} of {name} holds {dtype}, not numbers; encode or drop it"
@@ -82,9 +97,9 @@ def far_origin(array: Numbers, row: int, dtype: np.dtype) -> np.ndarray | None:
     """
     if not isinstance(array, np.ndarray) or np.can_cast(array.dtype, dtype) or dtype.itemsize > 4:
         return None
-    anchor = array[row].astype(float)
-    sample = np.nan_to_num(array[:: max(len(array) // 16, 1)] - anchor)
-    far = np.isfinite(anchor) & (np.abs(anchor) / 64 > np.median(np.abs(sample), axis=0))
+    anchor = np.nan_to_num(array[row].astype(float), posinf=0, neginf=0)
+    sample = np.nan_to_num(array[:: max(len(array) // 16, 1)] - anchor, posinf=0, neginf=0)
+    far = np.abs(anchor) / 64 > np.median(np.abs(sample), axis=0)
     far &= np.abs(anchor) != np.clip(np.round(np.abs(anchor)), 1, 64)  # counts and indicators
     return np.where(far, anchor, 0) if far.any() else None
 

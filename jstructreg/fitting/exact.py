@@ -82,7 +82,7 @@ class ExactPath:
             batched = jax.vmap(batched)
         fits = batched(self._curve, self._model)
         if not is_traced(fits):
-            warn(np.asarray(fits.status), self.knots.dtype)
+            warn(np.asarray(fits.status), self.knots.dtype, "The path ends early: raise max_knots.")
         return fits
 
 
@@ -107,7 +107,7 @@ def _program(task: Task, max_knots: int) -> tuple[_Curve, Estimates]:
 def exact_path(
     X: Any,
     y: Any,
-    penalty: Penalty = Lasso(),
+    penalty: Penalty = Lasso(),  # noqa: B008
     *,
     max_knots: int | None = None,
     intercept: bool = True,

@@ -39,16 +39,10 @@ class Grid(NamedTuple):
         require_count("n_lams", n_lams)
         if lam_min_ratio is not None:
             lam_min_ratio = shaped("lam_min_ratio", lam_min_ratio, task.dtype, ())
-            enforce(
-                [
-                    Rule(
-                        "lam_min_ratio",
-                        lam_min_ratio,
-                        lambda x: (x > 0) & (x <= 1),
-                        "lie in (0, 1]",
-                    )
-                ]
+            rule = Rule(
+                "lam_min_ratio", lam_min_ratio, lambda x: (x > 0) & (x <= 1), "be in (0, 1]"
             )
+            enforce([rule])
         return cls(Count(n_lams), None, lam_min_ratio)
 
     def resolve(self, problem: Problem) -> Array:

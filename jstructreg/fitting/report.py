@@ -23,7 +23,7 @@ def report(status: Any, task: Task, context: Context) -> None:
     traced = is_traced(status)
     status = None if traced else np.asarray(status)
     if traced or np.any(status == Status.BAD_INPUT):
-        enforce([finite("X", task.rows.X)], context.names)
+        enforce([finite("X", context.X)], context.names)
         if not traced:
             raise ValueError(
                 f"the squares of y or X leave the range of {task.dtype}; rescale the data"
@@ -33,13 +33,15 @@ def report(status: Any, task: Task, context: Context) -> None:
     warn(status, task.dtype)
 
 
-def warn(status: np.ndarray, dtype: np.dtype) -> None:
+def warn(
+    status: np.ndarray, dtype: np.dtype, more_steps: str = "Raise max_steps, or loosen tol."
+) -> None:
     failed = status[status != Status.CONVERGED]
     if failed.size == 0:
         return
     message = f"{failed.size} of {status.size} fits fell short ({summarise(failed)})."
     if Status.MAX_STEPS in failed:
-        message += " Raise max_steps, or loosen tol."
+        message += f" {more_steps}"
     if Status.PRECISION_LIMIT in failed:
         message += " Rounding stopped the progress: loosen tol" + _x64_advice(dtype, ", or ") + "."
     warnings.warn(message, ConvergenceWarning, stacklevel=_first_frame_outside())

@@ -1,6 +1,7 @@
 """The result of a fit, of a path, or of a batch of either."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -44,7 +45,7 @@ class Model:
             None if context.X_origin is None else split(context.X_origin, task.dtype),
             None if context.y_origin is None else jnp.asarray(context.y_origin, task.dtype),
             context.names,
-            task.response.offset is not None,
+            context.used_offset,
         )
 
 
@@ -116,28 +117,24 @@ class Fit:
         X, dtype = self._matched(X), self.coef.dtype
         responses = self.coef.shape[self.lam.ndim + 1 :]
         coef = self.coef if responses else self.coef[..., None]
-        if (origin := self._model.X_origin) is None:
+        origin, level = self._model.X_origin, self._level
+        if origin is None or level is None:
             rows, level = jnp.asarray(cast(X, dtype)), self.intercept
         else:
             rows = jnp.sum(split(X, dtype) - origin[..., None, :], axis=-3)
-            rows, level = rows[..., None, :, :] if self._is_path else rows, self._level  # type: ignore[assignment]
+            rows = rows[..., None, :, :] if self._is_path else rows
         eta = jnp.einsum("...np,...pq->...nq", rows, coef, precision="highest")
-        eta += level.reshape(*self.lam.shape, 1, -1)
+        eta += level.reshape(*self.lam.shape, 1, coef.shape[-1])
         if offset is not None:
             offset = shaped("offset", offset, dtype, (len(X),), (len(X), *responses), ())
             enforce([finite("offset", offset)])
-            eta += offset.reshape(len(X) if offset.ndim else 1, -1)
+            eta += offset[:, None] if offset.ndim == 1 else offset
         eta = eta if responses else eta[..., 0]
         return eta if kind == "link" else self.loss.response(eta)
 
     def _matched(self, given: Any) -> Numbers:
         """New rows, with their columns in the order of the fit."""
-        X, names = named_array("X", given)
-        if names and self.feature_names and names != self.feature_names:
-            position = {name: j for j, name in enumerate(names)}
-            if missing := [name for name in self.feature_names if name not in position]:
-                raise ValueError(f"X lacks the column {missing[0]!r}, which the fit used")
-            X = X[:, [position[name] for name in self.feature_names]]
+        X, _ = named_array("X", given, self.feature_names)
         p = self.coef.shape[self.lam.ndim]
         if X.ndim != 2 or X.shape[1] != p:
             raise ValueError(f"X must be (rows, {p}) like the data of the fit, not {X.shape}")
@@ -152,24 +149,22 @@ class Fit:
     def __bool__(self) -> bool:
         return True
 
+    def __iter__(self) -> Iterator["Fit"]:
+        return (self[i] for i in range(len(self)))
+
     def __getitem__(self, index: Any) -> "Fit":
         """Entries of a path or a batch, indexed like ``lam``."""
-        index = index if isinstance(index, tuple) else (index,)
-        if any(part is Ellipsis for part in index):
-            at = [part is Ellipsis for part in index].index(True)
-            index = (
-                *index[:at],
-                *[slice(None)] * (self.lam.ndim - len(index) + 1),
-                *index[at + 1 :],
-            )
-        if not is_traced(index):  # JAX clamps an index that is out of range; NumPy refuses it
-            index = tuple(x if isinstance(x, slice | int) else np.asarray(x) for x in index)
-            np.broadcast_to(0, self.lam.shape)[index]
-        batch = index[: self.lam.ndim - self._is_path]
-        own = jax.tree.map(lambda x: x[index], dataclasses.replace(self, _model=None))  # type: ignore[arg-type]
-        model = jax.tree.map(lambda x: x[batch], self._model) if batch else self._model
-        batch_shape = jnp.empty(self.lam.shape[: self.lam.ndim - self._is_path])[batch].shape
-        return dataclasses.replace(own, _model=model, _is_path=own.lam.ndim > len(batch_shape))
+        index = _one_part_an_axis(index, self.lam.shape)
+        model, batch, is_path = self._model, index, self._is_path
+        if is_path:
+            batch, lams = index[:-1], index[-1]
+            is_path = isinstance(lams, slice) or (not batch and jnp.ndim(lams) == 1)
+            if not is_path:  # each entry that is picked gets the model of its path
+                model = jax.tree.map(lambda x: jnp.expand_dims(x, len(index) - 1), model)
+                batch = (*batch, 0 * lams)
+        estimates = Estimates(*(getattr(self, name)[index] for name in Estimates._fields))
+        level = None if self._level is None else self._level[index]
+        return Fit(*estimates, level, jax.tree.map(lambda x: x[batch], model), is_path)
 
     def table(self) -> Table:
         """The non-zero coefficients by name, a row each."""
@@ -196,6 +191,25 @@ class Fit:
         fields = {name: np.asarray(getattr(self, name)) for name in ("lam", "df", "gap")}
         spans = ", ".join(f"{name}={_span(values)}" for name, values in fields.items())
         return f"{head}, coef={self.coef.shape}, {spans}, {summarise(self.status)})"
+
+
+def _one_part_an_axis(index: Any, shape: tuple[int, ...]) -> tuple:
+    """The same index as slices and integers only, so that it leaves trailing axes alone."""
+    given = index if isinstance(index, tuple) else (index,)
+    if not is_traced(given):  # JAX clamps an index that is out of range; NumPy refuses it
+        np.broadcast_to(0, shape)[given]
+    parts: list[Any] = []
+    for part in given:
+        if part is None:
+            raise IndexError("a Fit cannot be given a new axis")
+        if isinstance(part, slice | int) or part is Ellipsis or is_traced(part):
+            parts.append(part)
+        else:
+            array = np.asarray(part)
+            parts += array.nonzero() if array.dtype == bool else [array.astype(int)]
+    at = next((i for i, part in enumerate(parts) if part is Ellipsis), len(parts))
+    before, after = parts[:at], parts[at + 1 :]
+    return *before, *[slice(None)] * (len(shape) - len(before) - len(after)), *after
 
 
 def _span(values: np.ndarray) -> str:

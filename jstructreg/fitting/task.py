@@ -96,7 +96,10 @@ class Task(NamedTuple):
 class Context(NamedTuple):
     """What the program does not see, and its result gets back."""
 
+    X: Numbers
+    """As it was given, for naming a bad value."""
     names: Names | None
+    used_offset: bool
     X_origin: np.ndarray | None
     y_origin: np.ndarray | None
 
@@ -130,6 +133,10 @@ def make_task(
         sample_weight = shaped("sample_weight", sample_weight, dtype, (n,))
     if offset is not None:
         offset = shaped("offset", offset, None, (n,), y.shape, ())
+    penalty = jax.tree.map_with_path(
+        lambda place, leaf: cast(as_array(f"penalty{jax.tree_util.keystr(place)}", leaf), dtype),
+        penalty,
+    )
     if jnp.shape(weights := penalty.column_weights()) not in ((), (p,)):
         raise ValueError(f"penalty.weights must be ({p},), one a column, not {jnp.shape(weights)}")
 
@@ -137,11 +144,15 @@ def make_task(
     columns = Columns(penalty, _mask(unpenalized, p, names), _bounds(bounds, penalty, p, dtype))
     enforce([*rows.rules(), *columns.rules(), *Response(loss, y, offset).rules(sample_weight)])
 
+    used_offset = offset is not None
+    if loss.quadratic and isinstance(y, np.ndarray) and isinstance(offset, np.ndarray):
+        y, offset = (y.T.astype(float) - offset.T).T, None  # before a cast blurs them
     X_origin = y_origin = None
     if intercept:
         row = 0 if sample_weight is None or is_traced(sample_weight) else np.argmax(sample_weight)
         X_origin, y_origin = far_origin(X, int(row), dtype), far_origin(y, int(row), dtype)
-        X, y = X if X_origin is None else X - X_origin, y if y_origin is None else y - y_origin
+    context = Context(X, names, used_offset, X_origin, y_origin)
+    X, y = X if X_origin is None else X - X_origin, y if y_origin is None else y - y_origin
 
     has_free = unpenalized is not None or is_traced(weights) or not np.all(np.asarray(weights))
     method = _method(solver, penalty, bounds is not None, n, p)
@@ -151,7 +162,7 @@ def make_task(
         Response(loss, cast(y, dtype), None if offset is None else cast(offset, dtype)),
         Settings(bool(intercept), bool(standardize), method, has_free),
     )
-    return task, Context(names, X_origin, y_origin)
+    return task, context
 
 
 def shaped(name: str, values: Any, dtype: np.dtype | None, *shapes: tuple[int, ...]) -> Numbers:
@@ -219,7 +230,8 @@ def _bounds(bounds: Any, penalty: Penalty, p: int, dtype: np.dtype) -> Any:
         return None
     if not penalty.separable:
         raise ValueError(f"bounds need a penalty that separates by coordinate, not {penalty!r}")
-    if not hasattr(bounds, "__len__") or len(bounds) != 2:
+    outer = (len(bounds),) if isinstance(bounds, list | tuple) else np.shape(bounds)[:1]
+    if outer != (2,):
         raise ValueError("bounds must be a pair (lower, upper), such as (0, None)")
     return tuple(
         shaped(f"bounds[{i}]", side * np.inf if bounds[i] is None else bounds[i], dtype, (), (p,))

@@ -42,4 +42,5 @@ class ElasticNet(Separable):
 
     def rules(self) -> Iterator[Rule]:
         yield from super().rules()
+        yield Rule("l1_ratio", self.l1_ratio, lambda x: jnp.ndim(x) == 0, "be one number")
         yield Rule("l1_ratio", self.l1_ratio, lambda x: (x >= 0) & (x <= 1), "lie in [0, 1]")

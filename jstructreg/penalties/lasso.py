@@ -23,7 +23,7 @@ class Lasso(Separable):
     degree = 1
 
     def value(self, coef: Array, lam: ArrayLike = 1.0) -> Array:
-        return self.charge(lam, jnp.abs(coef))
+        return jnp.sum(self.rate(lam, coef) * jnp.abs(coef))
 
     def prox(self, point: Array, step: ArrayLike, lam: ArrayLike = 1.0) -> Array:
         return soft_threshold(point, self.strength(step * lam, point))

@@ -23,7 +23,7 @@ class Ridge(Separable):
     degree = 2
 
     def value(self, coef: Array, lam: ArrayLike = 1.0) -> Array:
-        return self.charge(1.0, lam * coef * coef) / 2
+        return jnp.sum(self.rate(lam, coef) * coef * coef) / 2
 
     def prox(self, point: Array, step: ArrayLike, lam: ArrayLike = 1.0) -> Array:
         return point / (1 + self.strength(step * lam, point))

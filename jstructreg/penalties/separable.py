@@ -1,56 +1,54 @@
 """What the penalties with one weight a column have in common."""
 
-import dataclasses
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jstructreg.backend.arrays import is_traced
 from jstructreg.backend.rules import Rule
 from jstructreg.penalties.base import Penalty
 
 
 def soft_threshold(point: Array, threshold: ArrayLike) -> Array:
-    return point - jnp.clip(point, -threshold, threshold)  # type: ignore[operator]
+    return point - jnp.clip(point, jnp.negative(threshold), threshold)
 
 
-@dataclasses.dataclass(frozen=True)
 class Separable(Penalty):
     """A weighted sum over coordinates. The responses of a column share its weight."""
+
+    weights: ArrayLike | None
+    """Each subclass makes this a field, in the place that suits its signature."""
 
     separable = True
 
     def __post_init__(self) -> None:
         # A list would be a pytree of scalars, and a series is no JAX type.
-        if isinstance(self._weights, list | tuple | range) or hasattr(self._weights, "to_numpy"):
-            object.__setattr__(self, "weights", np.asarray(self._weights, dtype=float))
-
-    @property
-    def _weights(self) -> Any:
-        return self.weights  # type: ignore[attr-defined]
+        if isinstance(self.weights, list | tuple | range) or hasattr(self.weights, "to_numpy"):
+            module = jnp if is_traced(self.weights) else np
+            object.__setattr__(self, "weights", module.asarray(self.weights, dtype=float))
 
     def column_weights(self) -> ArrayLike:
-        return 1.0 if self._weights is None else self._weights
+        return 1.0 if self.weights is None else self.weights
 
     def restrict(self, columns: Array) -> Self:
-        if jnp.ndim(self.column_weights()) == 0:
-            return self
-        return dataclasses.replace(self, weights=self._weights[columns])  # type: ignore[call-arg]
+        return jax.tree.map(lambda leaf: leaf[columns] if jnp.ndim(leaf) else leaf, self)
 
     def rules(self) -> Iterator[Rule]:
-        yield Rule("penalty.weights", self._weights, lambda x: x >= 0, "be 0, positive or inf")
+        yield Rule("penalty.weights", self.weights, lambda x: x >= 0, "be 0, positive or inf")
 
     def strength(self, level: ArrayLike, coef: Array) -> Array:
         """``level * weights``, shaped to multiply ``coef``. Exclusion holds at level 0 too."""
-        if self._weights is None:
+        if self.weights is None:
             return jnp.asarray(level)
-        weights = jnp.asarray(self._weights, jnp.result_type(coef, float))
+        weights = jnp.asarray(self.weights, jnp.result_type(coef, float))
         weights = weights.reshape(-1, *[1] * (jnp.ndim(coef) - 1))
         return jnp.where(jnp.isinf(weights), jnp.inf, level * weights)
 
-    def charge(self, level: ArrayLike, amounts: Array) -> Array:
-        """``sum(level * weights * amounts)``, where an excluded coefficient at 0 costs nothing."""
-        return jnp.sum(jnp.where(amounts == 0, 0, self.strength(level, amounts)) * amounts)
+    def rate(self, level: ArrayLike, coef: Array) -> Array:
+        """``strength``, but 0 where ``coef`` is, so that an excluded coefficient costs nothing."""
+        return jnp.where(coef == 0, 0, self.strength(level, coef))
