@@ -19,6 +19,15 @@ class Case:
     Y: np.ndarray
     lams: np.ndarray
 
+    @property
+    def is_batch(self) -> bool:
+        return len(self.Y) > 1
+
+    @property
+    def folds(self) -> np.ndarray:
+        """The fold of each row, for 10-fold cross-validation."""
+        return np.random.default_rng(0).permutation(len(self.X)) % 10
+
     def objective(self, y: np.ndarray, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
         """The Lasso's objective at each lam, as a share of the null model's."""
         used = np.flatnonzero(np.any(coef != 0, axis=0))
@@ -61,6 +70,13 @@ def real(name: str, replicates: int = 1) -> Case:
     return _with_grid(X, data["y"].astype(float)[None])
 
 
+_SMALL = {
+    "100x500": partial(simulated, 100, 500),
+    "500x500": partial(simulated, 500, 500),
+    "riboflavin": partial(real, "riboflavin"),
+}
+_SMALL_BATCHES = {f"{name} vmap": partial(make, replicates=50) for name, make in _SMALL.items()}
+
 SUITES: dict[str, dict[str, Callable[[], Case]]] = {
     "batches": {
         "100x100": partial(simulated, 100, 100, replicates=REPLICATES),
@@ -76,5 +92,12 @@ SUITES: dict[str, dict[str, Callable[[], Case]]] = {
         "leukemia": partial(real, "leukemia"),
         "gasoline": partial(real, "gasoline"),
         "mice": partial(real, "mice"),
+    },
+    "cv": {**_SMALL, **_SMALL_BATCHES},
+    "selection": {
+        **_SMALL,
+        "20000x200": partial(simulated, 20_000, 200),
+        "200x10000": partial(simulated, 200, 10_000),
+        **_SMALL_BATCHES,
     },
 }

@@ -1,0 +1,111 @@
+"""jstructreg's entries, through its public interface."""
+
+import inspect
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+import jstructreg as jsr
+from benchmarks.cases import Case
+from benchmarks.protocol import Solution, Solver
+
+DEFAULT_TOL = inspect.signature(jsr.path).parameters["tol"].default
+
+Estimator = Callable[[Any, Any, Any], Any]  # of X, y and tol
+
+
+def path(case: Case, solver: str = "auto", dtype: str = "float64", devices: int = 1) -> Solver:
+    lams = case.lams.astype(dtype)
+    return _timed(
+        case, lambda X, y, tol: jsr.path(X, y, lams=lams, tol=tol, solver=solver), dtype, devices
+    )
+
+
+def cross_validate(case: Case) -> Solver:
+    folds = case.folds
+    return _timed(
+        case, lambda X, y, tol: jsr.cross_validate(X, y, folds=folds, lams=case.lams, tol=tol)
+    )
+
+
+def default_path(case: Case) -> Solver:
+    return _timed(case, lambda X, y, _: jsr.path(X, y))
+
+
+def information_criterion(case: Case) -> Solver:
+    return _timed(case, lambda X, y, _: jsr.information_criterion(X, y))
+
+
+def linselect(case: Case) -> Solver:
+    return _timed(case, lambda X, y, _: jsr.linselect(X, y))
+
+
+def gauss_lasso(case: Case) -> Solver:
+    """Along ``path``'s default grid, which each replicate scales to its own ``lambda_max``."""
+    n, p = case.X.shape
+    grid = np.geomspace(1, 1e-2 if n < p else 1e-4, 100)
+    if case.is_batch:
+        return _timed(case, lambda X, y, _: jsr.gauss_lasso(X, y, lam=jsr.lambda_max(X, y) * grid))
+    return _timed(case, lambda X, y, _: jsr.gauss_lasso(X, y, lam=case.lams[0] * grid))
+
+
+def scaled_lasso(case: Case) -> Solver:
+    return _timed(case, lambda X, y, _: jsr.scaled_lasso(X, y))
+
+
+def adaptive_lasso(case: Case) -> Solver:
+    return _timed(case, lambda X, y, _: jsr.adaptive_lasso(X, y))
+
+
+def _timed(case: Case, estimator: Estimator, dtype: str = "float64", devices: int = 1) -> Solver:
+    """A plain call on NumPy input for one response; ``jit`` of ``vmap`` for a batch."""
+    jax.config.update("jax_enable_x64", dtype == "float64")
+    if devices > 1:
+        jax.config.update("jax_num_cpu_devices", devices)
+    jax.devices()  # starts the backend, whose memory is JAX's own
+    floor = _memory("VmRSS") - case.X.nbytes
+    # A mesh takes the same number of replicates on each device.
+    Y = case.Y[: len(case.Y) // devices * devices].astype(dtype)
+    data = (case.X.astype(dtype, copy=False), Y if case.is_batch else Y[0])
+    if case.is_batch:
+        estimator, data = _batched(estimator, devices), jax.device_put(data)
+
+    def solve(tol: float | None) -> Solution:
+        start = time.perf_counter()
+        result = jax.block_until_ready(estimator(*data, tol or DEFAULT_TOL))
+        seconds = (time.perf_counter() - start) / len(Y)
+        memory = _memory("VmHWM") - floor
+        limit = 3 * (case.X.nbytes + sum(leaf.nbytes for leaf in jax.tree.leaves(result))) + 500e6
+        fit = getattr(result, "path", result)
+        coef, intercept = np.asarray(fit.coef), np.asarray(fit.intercept)
+        if not case.is_batch:
+            coef, intercept = coef[None], intercept[None]
+        return Solution(seconds, coef, intercept, bool(np.all(fit.converged)), memory, limit)
+
+    return solve
+
+
+def _batched(estimator: Estimator, devices: int) -> Estimator:
+    batched = jax.vmap(estimator, in_axes=(None, 0, None))
+    if devices == 1:
+        return jax.jit(batched)
+    mesh = Mesh(np.array(jax.devices("cpu")), ("replicates",))
+    shared, split = PartitionSpec(), PartitionSpec("replicates")
+    return jax.jit(
+        jax.shard_map(
+            batched, mesh=mesh, in_specs=(shared, split, shared), out_specs=split, check_vma=False
+        )
+    )
+
+
+def _memory(field: str) -> float:
+    """In bytes, on Linux. ``getrusage`` will not do: its peak starts at the parent process's."""
+    status = Path("/proc/self/status")
+    found = re.findall(rf"{field}:\s*(\d+) kB", status.read_text()) if status.exists() else []
+    return 1024.0 * int(found[0]) if found else np.nan

@@ -1,0 +1,90 @@
+"""Who races in each suite, and the targets. ``cases.SUITES`` holds the problems."""
+
+from benchmarks.cases import Case
+from benchmarks.environment import CORES
+from benchmarks.protocol import Contestant, Ladder
+from benchmarks.relative import Relative
+from benchmarks.versus import Lane, Versus
+
+DECADES = tuple(float(f"1e-{k}") for k in range(1, 21))
+BY_CHANGE = Ladder(DECADES, start=1e-7, gain=1)  # for those that stop when an update is small
+BY_OPTIMALITY = Ladder(DECADES[:12], start=1e-3, gain=2.5)
+
+
+def gram_is_cheap(case: Case) -> bool:
+    n, p = case.X.shape
+    return p <= max(n, 1000)
+
+
+def alone(case: Case) -> bool:
+    return not case.is_batch
+
+
+def with_gram(peer: Contestant) -> Contestant:
+    return peer.variant("Gram", options={"gram": True}, suits=gram_is_cheap)
+
+
+def threaded(peer: Contestant) -> Contestant:
+    return peer.variant("all cores", options={"cores": CORES}, suits=alone)
+
+
+def ours(function: str) -> Contestant:
+    return Contestant(f"jsr.{function}", f"ours:{function}", BY_OPTIMALITY._replace(start=0.1))
+
+
+PATH = ours("path")
+FISTA = PATH.variant('solver="fista"', options={"solver": "fista"}, ladder=BY_OPTIMALITY)
+FLOAT32 = PATH.variant("float32", options={"dtype": "float32"})
+SHARDED = PATH.variant("a CPU device for each core", options={"devices": CORES})
+
+ADELIE = Contestant("adelie", "peers.adelie:path", BY_CHANGE)
+GLMNET = Contestant("glmnet", "peers.glmnet:path", BY_CHANGE)
+LARS = Contestant("lars_path", "peers.sklearn:lars")
+DESCENT = Contestant("lasso_path", "peers.sklearn:descent", BY_OPTIMALITY)
+CELER = Contestant("celer", "peers.celer:path", BY_OPTIMALITY)
+SKGLM = Contestant("skglm", "peers.skglm:path", BY_OPTIMALITY)
+CV_GLMNET = Contestant("cv.glmnet", "peers.glmnet:cross_validate", BY_CHANGE)
+LASSO_CV = Contestant("LassoCV", "peers.sklearn:cross_validate", BY_OPTIMALITY)
+
+PACKAGES = (ADELIE, GLMNET, LARS, DESCENT, CELER, SKGLM)
+LASSO_PEERS = (
+    *map(with_gram, (LARS, DESCENT, GLMNET, ADELIE)),
+    threaded(ADELIE),
+    *PACKAGES,
+)
+
+SUITES: dict[str, Versus | Relative] = {
+    "batches": Versus(
+        lanes=[Lane(PATH, (6, 3)), Lane(FISTA, (2, 1), ("everyday",)), Lane(SHARDED)],
+        peers=[peer for peer in LASSO_PEERS if peer.suits is not alone],
+        defaults=[PATH, FLOAT32, *PACKAGES],
+    ),
+    "single": Versus(
+        lanes=[Lane(PATH, (2, 1))],
+        peers=LASSO_PEERS,
+        defaults=[PATH, FLOAT32, *PACKAGES],
+        first_call=3.0,
+    ),
+    "cv": Versus(
+        lanes=[Lane(ours("cross_validate"), (4, 2))],
+        peers=[
+            CV_GLMNET,
+            with_gram(CV_GLMNET),
+            threaded(CV_GLMNET),
+            LASSO_CV,
+            with_gram(LASSO_CV),
+            threaded(LASSO_CV),
+        ],
+        sample=2,
+    ),
+    "selection": Relative(
+        baseline=Contestant("jsr.path", "ours:default_path"),
+        targets=[
+            (ours("information_criterion"), 1.5),
+            (ours("linselect"), 3),
+            (ours("gauss_lasso"), 3),
+            (ours("scaled_lasso"), 1),
+            (ours("adaptive_lasso"), 1),
+        ],
+    ),
+}
