@@ -1,10 +1,11 @@
 """Small array and pytree helpers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -36,6 +37,31 @@ def with_entry(array: Array, index: ArrayLike, value: ArrayLike) -> Array:
     return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
 
 
+def span(array: Array, first: ArrayLike, length: int) -> Array:
+    """``array[first : first + length]``, which must lie inside the array."""
+    return lax.dynamic_slice_in_dim(array, first, length, allow_negative_indices=False)
+
+
+def reduce_together(sums: Sequence[Array], maxima: Sequence[Array] = ()) -> list[Array]:
+    """The sums of some arrays, then the maxima (at least 0) of others, in one pass.
+
+    XLA's CPU backend writes the operand of a lone reduction to memory, but fuses these.
+    """
+    operands = jnp.broadcast_arrays(*sums, *maxima)
+    operations = [lax.add] * len(sums) + [lax.max] * len(maxima)
+
+    def combine(left: list[Array], right: list[Array]) -> list[Array]:
+        return [join(a, b) for join, a, b in zip(operations, left, right, strict=True)]
+
+    zeros = [np.zeros((), operand.dtype) for operand in operands]
+    return lax.reduce(list(operands), zeros, combine, range(operands[0].ndim))
+
+
+def pick(tree: Tree, index: ArrayLike) -> Tree:
+    """One entry of each leaf."""
+    return jax.tree.map(lambda leaf: entry(leaf, index), tree)
+
+
 def choose(mask: Array, chosen: Tree, other: Tree) -> Tree:
     """``jnp.where`` over two pytrees, with the mask on their leading axes."""
 
@@ -46,15 +72,15 @@ def choose(mask: Array, chosen: Tree, other: Tree) -> Tree:
     return jax.tree.map(leaf, chosen, other)
 
 
-def rarely(needed: Array, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
-    """``compute()`` if needed. Under ``vmap`` a bare ``cond`` would always run it; this runs it
-    only if some element needs it. The inner ``cond`` stops XLA from hoisting it out of the loop.
+def rarely(needed: Array, change: Callable[[Tree], Tree], value: Tree) -> Tree:
+    """``change(value)`` if needed. Under ``vmap`` a bare ``cond`` would always run it; this runs
+    it only if some element needs it. The inner ``cond`` stops XLA from hoisting it out.
     """
 
     def once(carry: tuple[Array, Tree]) -> tuple[Array, Tree]:
-        return jnp.array(False), lax.cond(carry[0], compute, lambda: carry[1])
+        return jnp.array(False), lax.cond(carry[0], change, lambda same: same, carry[1])
 
-    return lax.while_loop(lambda carry: carry[0], once, (needed, otherwise))[1]
+    return lax.while_loop(lambda carry: carry[0], once, (needed, value))[1]
 
 
 def is_traced(tree: Any) -> bool:

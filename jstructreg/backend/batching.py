@@ -26,9 +26,7 @@ def run_stages(
 
     @custom_vmap
     def run(state: Any, arguments: tuple) -> Any:
-        for stage, argument in zip(stages, arguments, strict=True):
-            state = stage(state, argument, uses)
-        return state
+        return _fold(stages, arguments, state, uses)
 
     @run.def_vmap
     def run_batch(size: int, batched: list, state: Any, arguments: tuple) -> tuple[Any, Any]:
@@ -36,6 +34,8 @@ def run_stages(
         shared = max(varies.index(True) - 1, 0)
 
         def run_one(state: Any, rest: tuple) -> Any:
+            if device.lockstep_width(workspace) > 1:
+                return _fold(stages[shared:], rest, state, uses)
             return run_stages(stages[shared:], rest, workspace, state, uses)
 
         def run_each(state: Any, rest: tuple, _: int) -> Any:
@@ -57,6 +57,12 @@ def run_stages(
         return result, jax.tree.map(lambda _: True, result)
 
     return run(state, arguments)
+
+
+def _fold(stages: Sequence[Stage], arguments: tuple, state: Any, uses: int) -> Any:
+    for stage, argument in zip(stages, arguments, strict=True):
+        state = stage(state, argument, uses)
+    return state
 
 
 def _loop(function: Callable[..., Any], arguments: tuple, batched: tuple, workspace: int) -> Any:

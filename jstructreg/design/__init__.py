@@ -1,5 +1,6 @@
 """The design: products with X. Centring, scaling and row weights live here and nowhere else."""
 
-from jstructreg.design.dense import Design, centre, shares
+from jstructreg.design.block import Block
+from jstructreg.design.dense import Centring, Design, shares
 
-__all__ = ["Design", "centre", "shares"]
+__all__ = ["Block", "Centring", "Design", "shares"]

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jstructreg.backend.arrays import dot
+from jstructreg.design.products import gram_of, sparse_dot, sum_over_rows
 
 
 def shares(sample_weight: Array | None, X: Array) -> Array:
@@ -16,20 +17,34 @@ def shares(sample_weight: Array | None, X: Array) -> Array:
     return relative / jnp.sum(relative)
 
 
-def centre(columns: Array, share: Array, intercept: bool) -> tuple[Array, Array, Array]:
-    """Columns (n, k) as ``mean + norm * unit / sqrt(share)``; returns (unit, mean, norm).
+class Centring(NamedTuple):
+    """The map from columns of data to ``sqrt(share) * (column - mean) * gain``.
 
-    Measuring from a row that counts makes a constant column exactly 0, and keeps a large mean
-    from swamping the sums. Dividing before squaring keeps tiny and huge columns in range.
-    A column that is not finite gets a norm that is not finite.
+    The mean is ``anchor + shift``. Measuring from a row that counts makes a constant column
+    exactly 0, and keeps a large mean from swamping the sums.
     """
-    anchor = columns[jnp.argmax(share)] if intercept else jnp.zeros_like(columns[0])
-    shift = dot(share, columns - anchor) if intercept else anchor
-    weighted = jnp.sqrt(share)[:, None] * (columns - anchor - shift)
-    peak = jnp.max(jnp.abs(weighted), axis=0)
-    peak = jnp.where(peak == 0, 1, peak)
-    norm = peak * jnp.sqrt(jnp.sum((weighted / peak) ** 2, axis=0))
-    return jnp.where(norm > 0, weighted / norm, 0), anchor + shift, norm
+
+    anchor: Array
+    shift: Array
+    gain: Array
+
+    @classmethod
+    def of(cls, columns: Array, share: Array, intercept: bool) -> "Centring":
+        """With a gain that brings each column near unit length, so that its squares are in range."""
+        anchor = columns[jnp.argmax(share)] if intercept else jnp.zeros_like(columns[0])
+
+        def moments(columns: Array, share: Array) -> tuple[Array, Array]:
+            return dot(share, columns - anchor), dot(share, jnp.abs(columns - anchor))
+
+        shift, spread = sum_over_rows(moments, columns, share)
+        return cls(anchor, shift * intercept, jnp.where(spread == 0, 1, 1 / spread))
+
+    @property
+    def mean(self) -> Array:
+        return self.anchor + self.shift
+
+    def __call__(self, columns: Array, share: Array) -> Array:
+        return jnp.sqrt(share)[:, None] * (columns - self.anchor - self.shift) * self.gain
 
 
 class Design(NamedTuple):
@@ -39,30 +54,54 @@ class Design(NamedTuple):
     variable is the diagonal preconditioner. Coefficients have the columns on their last axis.
     """
 
-    matrix: Array
+    X: Array
     share: Array
-    mean: Array
+    centring: Centring
     norm: Array
-    """Each column's standard deviation; its root mean square without an intercept."""
+    """Each column's standard deviation, or its root mean square without an intercept. It is not
+    finite if the column is not."""
+    stored: Array | None
+    """Z, unless the Gram matrix will answer all but one product."""
     gram: Array | None
 
     @classmethod
-    def of(cls, X: Array, sample_weight: Array | None, *, intercept: bool, gram: bool) -> "Design":
+    def of(
+        cls, X: Array, sample_weight: Array | None, *, intercept: bool, gram: bool, store: bool
+    ) -> "Design":
         share = shares(sample_weight, X)
-        matrix, mean, norm = centre(X, share, intercept)
-        return cls(matrix, share, mean, norm, _gram(matrix) if gram else None)
+        rough = Centring.of(X, share, intercept)
+        if gram:
+            products = sum_over_rows(lambda *rows: gram_of(rough(*rows)), X, share)
+            squares = jnp.diagonal(products)
+        else:
+            squares = sum_over_rows(lambda *rows: jnp.sum(rough(*rows) ** 2, axis=0), X, share)
+        length = jnp.sqrt(squares)
+        gain = jnp.where(length == 0, 0, 1 / length)
+        centring = rough._replace(gain=rough.gain * gain)
+        return cls(
+            X,
+            share,
+            centring,
+            length / rough.gain,
+            centring(X, share) if store else None,
+            products * (gain[:, None] * gain) if gram else None,
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.matrix.shape
+        return self.X.shape
 
     @property
     def scale(self) -> Array:
         return jnp.where(self.norm > 0, self.norm, 1)
 
     @property
+    def matrix(self) -> Array:
+        return self.centring(self.X, self.share) if self.stored is None else self.stored
+
+    @property
     def prefers_gram(self) -> bool:
-        """Whether one product with the Gram matrix is cheaper than two with Z."""
+        """Whether one dense product with the Gram matrix is cheaper than two with Z."""
         n, p = self.shape
         return self.gram is not None and p < 2 * n
 
@@ -70,29 +109,24 @@ class Design(NamedTuple):
         return dot(coef, self.matrix, transposed=True)
 
     def correlate(self, residual: Array) -> Array:
-        return dot(residual, self.matrix)
+        if self.stored is not None:
+            return dot(residual, self.stored)
+
+        def part(residual: Array, *rows: Array) -> Array:
+            return dot(residual.T, self.centring(*rows))
+
+        return sum_over_rows(part, residual.T, self.X, self.share)
 
     def gram_times(self, coef: Array) -> Array:
         if self.gram is not None and self.prefers_gram:
-            return dot(coef, self.gram)
+            return sparse_dot(coef, self.gram)
         return self.correlate(self.times(coef))
 
     def gram_row(self, column: Array) -> Array:
         return self.correlate(self.matrix[:, column]) if self.gram is None else self.gram[column]
 
-    def restrict(self, columns: Array | None, *, gram: bool, dtype: jnp.dtype) -> "Design":
-        """The design of some columns (``None`` for all), with their Gram matrix if asked."""
-
-        def take(array: Array, axis: int = -1) -> Array:
-            return array if columns is None else jnp.take(array, columns, axis, mode="clip")
-
-        matrix = take(self.matrix).astype(dtype)
-        if self.gram is not None:
-            block = take(take(self.gram, 0)).astype(dtype)
-        else:
-            block = _gram(matrix) if gram else None
-        return Design(matrix, self.share, take(self.mean), take(self.norm), block)
-
-
-def _gram(matrix: Array) -> Array:
-    return dot(matrix.T, matrix)
+    def rounded(self) -> "Design":
+        """The same products in float32."""
+        if self.gram is not None and self.prefers_gram:
+            return self._replace(gram=self.gram.astype("float32"))
+        return self._replace(stored=self.matrix.astype("float32"))

@@ -24,7 +24,7 @@ from jstructreg.solvers.certificate import Status, certify
 from jstructreg.solvers.knots import Knots, find_knots
 from jstructreg.solvers.least_squares import Point
 from jstructreg.solvers.term import Term
-from jstructreg.solvers.working_set import Solution
+from jstructreg.solvers.refine import Solution
 
 
 class _Curve(NamedTuple):
@@ -43,9 +43,9 @@ class _Curve(NamedTuple):
         failure = jnp.where(lams < self.knots.lams[-1], Status.MAX_STEPS, Status.PRECISION_LIMIT)
         status = jnp.where(certificate.excess <= 1, Status.CONVERGED, failure).astype("int32")
         n_steps = jnp.sum(self.knots.lams > lams[:, None], axis=1, dtype="int32")
-        solution = Solution(points, certificate, status, jnp.minimum(n_steps, self.knots.count))
+        solution = Solution(points.coef, certificate, jnp.minimum(n_steps, self.knots.count))
         valid = self.valid & (lams >= 0) & (lams < jnp.inf)
-        return self.units.estimates(self.term, solution, lams, valid)
+        return self.units.estimates(self.term, solution, status, lams, valid)
 
 
 @jax.tree_util.register_dataclass

@@ -12,7 +12,7 @@ from jstructreg.backend.arrays import rarely
 from jstructreg.backend.rules import Rule, enforce, non_negative
 from jstructreg.fitting.convert import as_array, cast
 from jstructreg.fitting.task import Task, shaped
-from jstructreg.solvers.solve import Problem
+from jstructreg.solvers.problem import Problem
 from jstructreg.solvers.spectral import Spectrum
 
 RIDGE_MARGIN = 100
@@ -53,7 +53,7 @@ class Grid(NamedTuple):
         top = jnp.where(problem.top > 0, problem.top, 1)
         ends = top, jnp.full_like(top, 1e-2 if n < p else 1e-4)
 
-        def from_spectrum() -> tuple[Array, Array]:
+        def from_spectrum(_: Any) -> tuple[Array, Array]:
             spectrum = problem.spectrum or Spectrum.of(problem.model.design, problem.term)
             high, low = spectrum.span()
             return high * RIDGE_MARGIN, low / high / RIDGE_MARGIN**2

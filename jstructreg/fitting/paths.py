@@ -14,7 +14,7 @@ from jstructreg.fitting.program import Estimates, Prepared, plan_for, run
 from jstructreg.fitting.task import Task, shaped
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.solve import solve
-from jstructreg.solvers.working_set import Stopping
+from jstructreg.solvers.refine import Stopping
 
 TOL = 1e-4
 MAX_STEPS = 50_000
@@ -51,11 +51,11 @@ def solve_request(plan: Plan, prepared: Prepared, request: Request) -> Estimates
     safe = jnp.where(valid, lams, jnp.where(jnp.isfinite(problem.top), problem.top, 0) + 1)
     given = request.grid.lams is not None
     order = jnp.argsort(-safe) if given and len(lams) > 1 else slice(None)
-    solution = solve(problem, plan, safe[order], request.stopping, init, zero=given)
+    solution = solve(problem, plan, safe[order], request.stopping, init, may_be_zero=given)
     if not isinstance(order, slice):
         place = jnp.zeros_like(order).at[order].set(jnp.arange(len(lams)))
         solution = jax.tree.map(lambda x: x[place], solution)
-    return units.estimates(problem.term, solution, lams, valid)
+    return units.estimates(problem.term, solution, solution.status(request.stopping), lams, valid)
 
 
 @partial(jax.jit, static_argnames="single")

@@ -11,15 +11,15 @@ from jstructreg.backend import device
 from jstructreg.backend.arrays import choose, dot
 from jstructreg.backend.batching import run_stages
 from jstructreg.backend.rules import all_hold
-from jstructreg.design import Design, centre
+from jstructreg.design import Centring, Design
 from jstructreg.fitting.task import Columns, Response, Rows, Task
 from jstructreg.solvers.certificate import Status
 from jstructreg.solvers.least_squares import LeastSquares
 from jstructreg.solvers.plan import Plan
-from jstructreg.solvers.solve import Problem
+from jstructreg.solvers.problem import Problem
 from jstructreg.solvers.spectral import Spectrum
 from jstructreg.solvers.term import Term
-from jstructreg.solvers.working_set import Solution
+from jstructreg.solvers.refine import Solution
 
 
 class Estimates(NamedTuple):
@@ -53,14 +53,14 @@ class Units(NamedTuple):
             term.blocked(solved, solved) & (solved != 0), wall, jnp.clip(coef, *self.bounds)
         )
 
-    def estimates(self, term: Term, solution: Solution, lams: Array, valid: Array) -> Estimates:
+    def estimates(self, term: Term, solution: Solution, status: Array, lams: Array, valid: Array) -> Estimates:
         """One entry for each lam. Those that are not ``valid`` hold no plausible number."""
-        solved = solution.point.coef
+        solved = solution.coef
         coef = self.coef(term, solved)
         intercept = self.y_mean - dot(coef, self.X_mean)
         numbers = jnp.moveaxis(coef, -1, 1), intercept, *solution.certificate[:2]
         coef, intercept, objective, gap = (choose(valid, x, jnp.nan) for x in numbers)
-        status = jnp.where(valid, solution.status, jnp.int32(Status.BAD_INPUT))
+        status = jnp.where(valid, status, jnp.int32(Status.BAD_INPUT))
         df = jnp.sum(term.active(solved).reshape(len(lams), -1), axis=1, dtype="int32")
         return Estimates(coef, intercept, lams, objective, gap, status, solution.n_steps, df)
 
@@ -83,7 +83,7 @@ class _Shared(NamedTuple):
 
 def plan_for(task: Task, n_lams: int) -> Plan:
     n, p = task.rows.X.shape
-    plan = Plan(task.settings.method, n, p, task.response.y.size // n, n_lams)
+    plan = Plan(task.settings.method, n, p, task.response.y.size // n, n_lams, task.columns.penalty.degree)
     device.require_memory(
         plan.workspace * task.dtype.itemsize // 8,
         "ask for fewer lams, responses or columns at once",
@@ -99,7 +99,7 @@ def run(task: Task, plan: Plan, then: Callable[[Prepared, Any], Any], extra: Any
     settings = task.settings
 
     def make_design(_: None, rows: Rows, uses: int) -> _Shared:
-        design = Design.of(*rows, intercept=settings.intercept, gram=plan.forms_gram(uses))
+        design = Design.of(*rows, intercept=settings.intercept, gram=plan.forms_gram(uses), store=plan.stores_design(uses))
         return _Shared(design, all_hold(rows.rules()) & jnp.all(jnp.isfinite(design.norm)))
 
     def make_term(shared: _Shared, columns: Columns, _: int) -> _Shared:
@@ -115,11 +115,14 @@ def run(task: Task, plan: Plan, then: Callable[[Prepared, Any], Any], extra: Any
         design = shared.design
         y = response.counted(design.share).T
         y = y if response.offset is None else y - response.offset.T
-        unit, mean, norm = centre(jnp.atleast_2d(y).T, design.share, settings.intercept)
-        valid = shared.valid & all_hold(response.rules(design.share)) & _squares_in_range(norm)
-        centred = jnp.where(valid, unit * norm, 0).T.reshape(y.shape)
+        columns = jnp.atleast_2d(y).T
+        centring = Centring.of(columns, design.share, settings.intercept)
+        valid = shared.valid & all_hold(response.rules(design.share))
+        valid &= _squares_in_range(1 / centring.gain)
+        centred = centring._replace(gain=jnp.ones_like(centring.gain))(columns, design.share)
+        centred = jnp.where(valid, centred, 0).T.reshape(y.shape)
         problem = Problem.of(LeastSquares.of(design, centred), shared.term, shared.spectrum)
-        units = Units(design.scale, design.mean, mean.reshape(y.shape[:-1]), shared.bounds)
+        units = Units(design.scale, design.centring.mean, centring.mean.reshape(y.shape[:-1]), shared.bounds)
         return then(Prepared(problem, units, valid), extra)
 
     stages = make_design, make_term, lambda shared, own, _: respond(shared, own)
@@ -140,4 +143,4 @@ def _term(design: Design, columns: Columns, standardize: bool, has_free: bool) -
 def _squares_in_range(norm: Array) -> Array:
     """Whether the objective, and its rounding error, neither overflow nor underflow."""
     largest, info = jnp.max(norm), jnp.finfo(norm.dtype)
-    return (largest == 0) | ((largest > (info.tiny / info.eps) ** 0.5) & (largest < info.max**0.45))
+    return ((largest > (info.tiny / info.eps) ** 0.5) & (largest < info.max**0.45))

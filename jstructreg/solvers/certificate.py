@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jstructreg.backend.arrays import divide, epsilon
+from jstructreg.backend.arrays import divide, epsilon, reduce_together
 from jstructreg.penalties.separable import soft_threshold
 from jstructreg.solvers.least_squares import Point, magnitude, rounding
 from jstructreg.solvers.term import Term
@@ -49,28 +49,31 @@ def certify(origin: Point, term: Term, point: Point, lam: Array, tol: Array) -> 
     pull = term.net_pull(coef, point.pull, lam)
     clear = soft_threshold(pull, noise)
     levels = term.entry_levels(clear)
+    overshoot = jnp.abs(clear) * term.factor * (1 - lam / levels)
+    work, level, violation, residual, free_residual = reduce_together(
+        sums=[term.penalised(pull * coef)],
+        maxima=[
+            levels,
+            jnp.where((coef == 0) & (levels > lam), overshoot, 0),
+            jnp.where(jnp.isinf(term.weights()), 0, jnp.abs(pull)),
+            jnp.zeros_like(noise) if term.free is None else jnp.where(term.free, jnp.abs(pull), 0),
+        ],
+    )
 
     penalty = term.value(coef, lam)
     objective = point.loss + penalty
-    work = jnp.sum(term.penalised(pull * coef))
-    shrink = jnp.minimum(1, divide(lam, jnp.max(levels)))
+    shrink = jnp.minimum(1, divide(lam, level))
     gap = penalty + jnp.minimum(
         (1 - shrink) ** 2 * point.loss - shrink * work, term.conjugate(pull, lam) - work
     )
-    if term.free is not None:
-        orthogonal = jnp.all(~term.free | (jnp.abs(pull) <= FREE_ROUNDING * noise))
-        gap = jnp.where(orthogonal, gap, objective)
+    gap = jnp.where(free_residual <= FREE_ROUNDING * noise, gap, objective)
     gap = jnp.maximum(gap, 0) + eps * magnitude(origin, coef) ** 2
-
-    entering = (coef == 0) & (levels > lam)
-    violation = jnp.max(jnp.where(entering, jnp.abs(clear) * term.factor * (1 - lam / levels), 0))
     excess = jnp.maximum(
         divide(gap, jnp.maximum(tol * objective, 100 * eps * origin.loss)),
         divide(violation, tol * lam),
     )
 
     # With no penalty there is no dual ball to shrink into, so the gradient decides.
-    residual = jnp.max(jnp.where(jnp.isinf(term.weights()), 0, jnp.abs(pull)))
     allowed = jnp.maximum(tol / 100 * jnp.sqrt(origin.loss), FREE_ROUNDING * noise)
     return Certificate(
         objective,

@@ -17,23 +17,43 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.backend.arrays import entry, epsilon, with_entry
+from jstructreg.backend.arrays import entry, epsilon, span, with_entry
 from jstructreg.backend.kernel import as_one_kernel
+from jstructreg.solvers.least_squares import Point
+from jstructreg.solvers.term import Term
 
 BLOCK = 8
 """The list is read this many rows at a time, so the cost follows its length and not its room."""
 
 
 class Staircase(NamedTuple):
-    """A weighted Lasso on unit columns, started from coefficients of 0 at lam = ``top``."""
+    """A weighted Lasso on unit columns, and its solution at ``lam``.
 
+    Coefficients are measured from the null fit, so that unpenalised ones too start held at 0.
+    """
+
+    lam: Array
+    coef: Array
     pull: Array
     weights: Array
     lower: Array
     upper: Array
-    top: Array
     noise: Array
     """A limit that would be passed by less than this, even at lam = 0, is no knot."""
+
+    @classmethod
+    def of(cls, term: Term, null: Array, lam: Array, point: Point) -> "Staircase":
+        lower, upper = term.bounds or (-jnp.inf, jnp.inf)
+        noise = epsilon(lam) ** 0.8 * jnp.sqrt(2 * point.loss)
+        weights = term.weights() / term.factor
+        return cls(lam, point.coef - null, point.pull, weights, lower - null, upper - null, noise)
+
+    def arrive(self, term: Term, null: Array, move: Array) -> Array:
+        """``null + move``, exactly on a bound where the move reaches it."""
+        if term.bounds is None:
+            return null + move
+        inside = jnp.where(move <= self.lower, term.bounds[0], null + move)
+        return jnp.where(move >= self.upper, term.bounds[1], inside)
 
 
 class Walk(NamedTuple):
@@ -54,15 +74,17 @@ class Knot(NamedTuple):
     lam: Array
     column: Array
     direction: Array
-    """+1 or -1 along the staircase; 0 only repeats a sweep after the list was cleared."""
+    """+1 or -1 along the staircase; 0 only sweeps a moving column that the list lacks."""
 
 
 def begin(stairs: Staircase, rank: int) -> Walk:
-    """The walk at ``top``, with room for half as many sweeps again as can be active at once."""
-    zeros = jnp.zeros_like(stairs.pull)
+    """An empty list, with room for half as many sweeps again as can be active at once."""
+    coef, zeros = stairs.coef, jnp.zeros_like(stairs.coef)
     room = (3 * min(rank, len(zeros)) // 2 // BLOCK + 3) * BLOCK
     rows, inverses = jnp.zeros((room, len(zeros)), zeros.dtype), jnp.zeros(room, zeros.dtype)
-    return Walk(stairs.top, zeros, stairs.pull, zeros, zeros, rows, inverses, jnp.int32(0))
+    piece = jnp.sign(coef) * (1 + ((coef <= stairs.lower) | (coef >= stairs.upper)))
+    value = jnp.where(moving(piece), coef, stairs.pull)
+    return Walk(stairs.lam, piece, value, zeros, zeros, rows, inverses, jnp.int32(0))
 
 
 def moving(piece: Array) -> Array:
@@ -112,10 +134,7 @@ def _swept_row(walk: Walk, row: Array, column: Array) -> Array:
 
     def subtract(block: Array, row: Array) -> Array:
         first = block * BLOCK
-        rows = lax.dynamic_slice_in_dim(walk.rows, first, BLOCK, allow_negative_indices=False)
-        inverses = lax.dynamic_slice_in_dim(
-            walk.inverses, first, BLOCK, allow_negative_indices=False
-        )
+        rows, inverses = span(walk.rows, first, BLOCK), span(walk.inverses, first, BLOCK)
         own = lax.dynamic_slice(
             walk.rows, (first, column), (BLOCK, 1), allow_negative_indices=False
         )
@@ -143,14 +162,15 @@ def cross(stairs: Staircase, walk: Walk, knot: Knot, gram_row: Callable[[Array],
     pivot = entry(row, j) + sign - 1
     # A column in the span of the moving ones cannot join them; it stays on its limit instead.
     growth = 1 + jnp.sum((row * walk.swept) ** 2)
-    dependent = release & ~repeat & (pivot <= 8 * epsilon(row) * growth)
-    sweep = ~dependent
+    least = 8 * epsilon(row) * growth
+    sweep = ~release | repeat | (pivot > least)
+    pivot = jnp.where(repeat, jnp.maximum(pivot, least), pivot)
 
     after = piece + knot.direction
     after = jnp.where((after == 0) & (weight == 0), 2 * knot.direction, after)
     threshold = weight * jnp.where(release, after, piece)  # the pull on it, for each unit of lam
-    change = jnp.where(sweep & ~repeat, (slope + release * threshold) / pivot, 0)
-    own_slope = jnp.where(repeat, slope, jnp.where(release & sweep, change, -threshold - change))
+    change = jnp.where(sweep, (slope + release * threshold) / pivot, 0)
+    own_slope = jnp.where(release & sweep, change, -threshold - change)
     value = walk.value + (walk.lam - knot.lam) * walk.slope
     corner = entry(coef_at(stairs, walk, knot.lam), j)
     own_value = jnp.where(release & sweep, corner, threshold * knot.lam)
@@ -161,7 +181,7 @@ def cross(stairs: Staircase, walk: Walk, knot: Knot, gram_row: Callable[[Array],
         knot.lam,
         jnp.where(here & sweep, after, walk.piece),
         jnp.where(here, own_value, value),
-        jnp.where(here, own_slope, walk.slope - change * row),
+        jnp.where(full, 0, jnp.where(here, own_slope, walk.slope - change * row)),
         jnp.where(full, 0, jnp.where(here & sweep, release, walk.swept)),
         with_entry(walk.rows, walk.length, jnp.where(here, pivot - sign, row)),
         jnp.where(full, 0, inverses),

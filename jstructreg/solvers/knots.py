@@ -8,9 +8,8 @@ from jax import Array, lax
 
 from jstructreg.backend.arrays import epsilon, with_entry
 from jstructreg.solvers import homotopy
-from jstructreg.solvers.lasso_path import arrive, staircase
 from jstructreg.solvers.least_squares import Point, infer_loss
-from jstructreg.solvers.solve import Problem
+from jstructreg.solvers.problem import Problem
 
 
 class Knots(NamedTuple):
@@ -43,7 +42,7 @@ def find_knots(problem: Problem, max_knots: int) -> Knots:
     """Walk from ``lambda_max`` to 0, or until ``max_knots`` are found. Ties share one knot."""
     model, term, _, null, top = problem
     design = model.design
-    stairs = staircase(term, null, top)
+    stairs = homotopy.Staircase.of(term, null.coef, top, null)
 
     def unfinished(trail: _Trail) -> Array:
         steps_left = trail.taken < homotopy.step_limit(trail.walk) + max_knots
@@ -70,5 +69,5 @@ def find_knots(problem: Problem, max_knots: int) -> Knots:
     start = _Trail(walk, jnp.full(max_knots, top), moves, jnp.int32(1), jnp.int32(0))
     end = lax.while_loop(unfinished, step, start)
     kept = jnp.minimum(jnp.arange(max_knots), end.count - 1)
-    coef = term.clip(arrive(term, stairs, null.coef, end.moves[kept]))
-    return Knots(end.lams[kept], jax.vmap(model.evaluate)(coef), end.count)
+    coef = term.clip(stairs.arrive(term, null.coef, end.moves[kept]))
+    return Knots(end.lams[kept], jax.vmap(model.quadratic().evaluate)(coef), end.count)

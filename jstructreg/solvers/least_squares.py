@@ -8,6 +8,9 @@ from jax import Array
 
 from jstructreg.backend.arrays import epsilon
 from jstructreg.design import Design
+from jstructreg.design.products import sparse_dot
+
+Product = Callable[[Array], Array]
 
 
 class Point(NamedTuple):
@@ -16,6 +19,34 @@ class Point(NamedTuple):
     coef: Array
     pull: Array
     loss: Array
+
+
+class Quadratic(NamedTuple):
+    """A loss as the iterative solvers see it: its point at 0, and products with its Hessian."""
+
+    origin: Point
+    evaluate: Callable[[Array], Point]
+    hessian: Product
+    rough_hessian: Product
+    """In float32. It only ever acts on a correction to a point, so its rounding error shrinks
+    with the correction, and the fit still reaches the full precision of the data."""
+
+    @classmethod
+    def of(cls, origin: Point, hessian: Product, in_float32: Product) -> "Quadratic":
+        unit = jnp.where(origin.loss > 0, jnp.sqrt(origin.loss), 1)
+
+        def evaluate(coef: Array) -> Point:
+            return infer_loss(origin, coef, origin.pull - hessian(coef))
+
+        def rough_hessian(move: Array) -> Array:
+            return in_float32((move * (1 / unit)).astype("float32")).astype(unit.dtype) * unit
+
+        return cls(origin, evaluate, hessian, rough_hessian)
+
+    @classmethod
+    def of_gram(cls, origin: Point, gram: Array) -> "Quadratic":
+        rounded = gram.astype("float32")
+        return cls.of(origin, lambda x: sparse_dot(x, gram), lambda x: sparse_dot(x, rounded))
 
 
 class LeastSquares(NamedTuple):
@@ -30,24 +61,17 @@ class LeastSquares(NamedTuple):
         pull = design.correlate(response)
         return cls(design, response, Point(jnp.zeros_like(pull), pull, jnp.sum(response**2) / 2))
 
-    def evaluate(self, coef: Array) -> Point:
-        if self.design.prefers_gram:
-            return infer_loss(self.origin, coef, self.origin.pull - self.design.gram_times(coef))
-        residual = self.response - self.design.times(coef)
+    def complete(self, coef: Array, fitted: Array) -> Point:
+        """The point whose fitted values are known."""
+        residual = self.response - fitted
         return Point(coef, self.design.correlate(residual), jnp.sum(residual**2) / 2)
 
-    def hessian(self, columns: Array | None) -> Callable[[Array], Array]:
-        """The product with the Hessian's block on these columns, in float32.
-
-        It only ever acts on a correction to a point, so its rounding error shrinks with the
-        correction, and the fit still reaches the full precision of the data.
-        """
-        gram = columns is not None and len(columns) <= self.design.shape[0]
-        block = self.design.restrict(columns, gram=gram, dtype=jnp.dtype("float32"))
-        unit = jnp.where(self.origin.loss > 0, jnp.sqrt(self.origin.loss), 1)
-        return lambda move: (
-            block.gram_times((move / unit).astype("float32")).astype(unit.dtype) * unit
-        )
+    def quadratic(self) -> Quadratic:
+        design = self.design
+        model = Quadratic.of(self.origin, design.gram_times, design.rounded().gram_times)
+        if design.prefers_gram:
+            return model
+        return model._replace(evaluate=lambda coef: self.complete(coef, design.times(coef)))
 
 
 def infer_loss(known: Point, coef: Array, pull: Array) -> Point:

@@ -4,7 +4,6 @@ from typing import Literal, NamedTuple
 
 from jstructreg.backend import device
 from jstructreg.penalties import Penalty
-from jstructreg.solvers.lasso_path import working_size
 
 Method = Literal["fista", "homotopy", "spectral"]
 
@@ -33,6 +32,8 @@ class Plan(NamedTuple):
     p: int
     responses: int
     n_lams: int
+    degree: int | None
+    """The penalty's. A norm keeps at most about n columns, and ridge keeps all."""
 
     @property
     def workspace(self) -> int:
@@ -40,23 +41,37 @@ class Plan(NamedTuple):
         rank = min(self.n, self.p)
         return 8 * (2 * self.p * (self.n + 2 * self.responses * self.n_lams) + 4 * rank**2)
 
-    def forms_gram(self, uses: int) -> bool:
-        """Whether the whole Gram matrix repays its cost over ``uses`` paths."""
-        if self.method == "homotopy":
-            return self.p <= max(SMALL_GRAM, working_size(self.n))
-        fits = uses * self.n_lams * self.responses
-        return self.p <= max(SMALL_GRAM, 2 * self.n) and self.p <= 8 * fits
-
     @property
     def window(self) -> int:
-        """How many neighbouring lams FISTA takes together."""
-        return min(self.n_lams, 10 if device.on_cpu() else 25)
+        """How many lams FISTA takes together on a Gram matrix."""
+        return 1 if device.on_cpu() and self.degree != 2 else self.dense_window
 
     @property
-    def sizes(self) -> tuple[int, ...]:
-        """The working-set sizes to compile. Fits in lockstep would run them all, so get one."""
-        if self.method != "fista" or device.lockstep_width(self.workspace) > 1:
-            return (self.p,)
-        largest = min(3 * self.n // 2, 2 * self.p // 3)
-        sizes = {16 * -(-largest // (16 * share)) for share in (1, 2, 6)}
-        return (*sorted(size for size in sizes if 32 <= size <= 0.8 * self.p), self.p)
+    def dense_window(self) -> int:
+        """The same where its products read all of X."""
+        return min(self.n_lams, 10)
+
+    @property
+    def slots(self) -> int:
+        """The size of the working set; 0 for none, where dense products are no dearer."""
+        if self.method == "fista" and (self.degree == 2 or not device.on_cpu()):
+            return 0
+        room = 3 * self.n // 2 + 96 if self.degree == 1 else min(2 * self.n, self.n + 2048) + 384
+        return min(room, self.p)
+
+    @property
+    def stretch(self) -> int:
+        """How many lams are solved on the working set before they are checked on all columns."""
+        return min(self.n_lams, 10)
+
+    def forms_gram(self, uses: int) -> bool:
+        """Whether the whole Gram matrix repays its cost over ``uses`` paths."""
+        fits = uses * self.n_lams * self.responses
+        if self.p > max(SMALL_GRAM, 2 * self.n) or self.n_lams == 0:
+            return False
+        return self.p <= max(256, 8 * fits if self.p > 2 * self.n else 12 * fits)
+
+    def stores_design(self, uses: int) -> bool:
+        """Whether the centred X is needed for more than one product."""
+        only_gram = self.forms_gram(uses) and self.p < 2 * self.n and self.method != "spectral"
+        return uses > 1 or not (only_gram or self.n_lams == 0)

@@ -1,126 +1,110 @@
-"""One path: the null fit, a start for each lam, then certified refinement."""
+"""One path, by the method that its plan names."""
 
-from typing import NamedTuple
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.backend.arrays import choose, divide, epsilon, rarely
-from jstructreg.solvers.lasso_path import lasso_path
-from jstructreg.solvers.least_squares import LeastSquares, Point, rounding
+from jstructreg.backend.arrays import choose, epsilon
+from jstructreg.backend.kernel import as_one_kernel
+from jstructreg.design import Block
+from jstructreg.solvers.descent import Trend, descend
+from jstructreg.solvers.homotopy import Staircase, walk_grid
+from jstructreg.solvers.least_squares import Point, Quadratic
 from jstructreg.solvers.plan import Plan
-from jstructreg.solvers.spectral import Spectrum, least_squares
+from jstructreg.solvers.problem import FarEnd, Problem
+from jstructreg.solvers.refine import Solution, Start, Stopping, confirm
 from jstructreg.solvers.term import Term
-from jstructreg.solvers.unpenalised import settle
-from jstructreg.solvers.working_set import Solution, Start, Stopping, refine
-
-
-class Problem(NamedTuple):
-    model: LeastSquares
-    term: Term
-    spectrum: Spectrum | None
-    null: Point
-    """The fit with every penalised coefficient at 0."""
-    top: Array
-    """The least lam at which the null fit is optimal."""
-
-    @classmethod
-    def of(cls, model: LeastSquares, term: Term, spectrum: Spectrum | None) -> "Problem":
-        null = settle(model, term, model.origin)
-        pull = term.net_pull(null.coef, null.pull, 0.0)
-        pull = jnp.where(jnp.abs(pull) > 4 * rounding(model.origin, null.coef), pull, 0)
-        return cls(model, term, spectrum, null, jnp.max(term.entry_levels(pull)))
+from jstructreg.solvers.working_set import BlockSolver, on_working_set
 
 
 def solve(
-    problem: Problem, plan: Plan, lams: Array, stopping: Stopping, init: Array | None, zero: bool
+    problem: Problem,
+    plan: Plan,
+    lams: Array,
+    stopping: Stopping,
+    init: Array | None = None,
+    may_be_zero: bool = False,
 ) -> Solution:
-    """Solve at falling lams. ``zero`` says whether one of them could be 0."""
+    """Solve at falling lams. FISTA starts from ``init`` if there is one."""
     model, term, spectrum, null, top = problem
-    ends = _Ends.of(problem, lams, zero)
+    design = model.design
+    far_end = FarEnd.of(problem, lams[-1], may_be_zero)
+    trend = Trend.at_rest(top, null)
+    if init is not None and plan.method == "fista":
+        warm = Trend.at_rest(lams[0], model.quadratic().evaluate(term.clip(init)))
+        trend = choose(lams[0] < top, warm, trend)
 
-    def finish(lams: Array, start: Start) -> Solution:
-        return refine(model, term, lams, ends.improve(start, lams), stopping, plan.sizes)
-
-    n_steps = jnp.zeros(len(lams), "int32")
-    if plan.method == "homotopy":
-        coef, n_steps = lasso_path(model, term, null, top, lams, stopping.max_steps)
-    elif plan.method == "spectral":
-        assert spectrum is not None
-        coef = jax.vmap(lambda lam: spectrum.ridge(model.design, term, model.response, lam))(lams)
-    elif init is not None:
-        coef = jnp.broadcast_to(init, (len(lams), *init.shape))
-    else:
-        return _by_windows(problem, lams, plan.window, finish)
-    return finish(lams, Start(coef, jnp.zeros_like(coef), lams, jnp.ones(len(lams), bool), n_steps))
-
-
-class _Ends(NamedTuple):
-    """The two ends of every path, which need no iteration."""
-
-    problem: Problem
-    unpenalised: Array | None
-    feasible: Array
-
-    @classmethod
-    def of(cls, problem: Problem, lams: Array, zero: bool) -> "_Ends":
-        model, term = problem.model, problem.term
-        if not zero and term.free is None:
-            return cls(problem, None, jnp.array(False))
-        needed = _idle(term, lams[-1])
-        coef = rarely(
-            needed, lambda: least_squares(model.design, term, model.response), problem.null.coef
+    if plan.method != "spectral" and design.gram is None and plan.slots:
+        solver = _block_solver(problem, plan, stopping)
+        return on_working_set(
+            problem, far_end, stopping, trend, lams, solver, plan.slots, plan.stretch
         )
-        return cls(problem, coef, jnp.all(term.clip(coef) == coef))
 
-    def improve(self, start: Start, lams: Array) -> Start:
-        known = lams >= self.problem.top * (1 - 8 * epsilon(lams))
-        coef = choose(known, self.problem.null.coef[None], start.coef)
-        if self.unpenalised is not None:
-            idle = self.feasible & _idle(self.problem.term, lams)
-            coef, known = choose(idle, self.unpenalised[None], coef), known | idle
-        return start._replace(coef=coef, trusted=start.trusted | known)
+    if plan.method == "fista":
+
+        def improve(lam: Array, start: Start) -> Start:
+            point = far_end.replace(lam, start.point)
+            return start._replace(point=point, trusted=start.trusted | (lam <= far_end.reach))
+
+        if design.gram is None or plan.window > 1:
+            return descend(
+                model.quadratic(), term, stopping, trend, lams, plan.dense_window, improve
+            )
+        quadratic = Quadratic.of_gram(model.origin, design.gram)
+        return _fused(
+            term, null, lambda: descend(quadratic, term, stopping, trend, lams, 1, improve)
+        )
+
+    if plan.method == "spectral":
+        assert spectrum is not None
+        coef = jax.vmap(lambda lam: spectrum.ridge(design, term, model.response, lam))(lams)
+        n_steps = jnp.zeros(len(lams), "int32")
+    else:
+        assert design.gram is not None
+        coef, n_steps = _homotopy(design.gram, plan.n, term, null, trend, lams, stopping.max_steps)
+    points = far_end.replace(lams, jax.vmap(model.quadratic().evaluate)(coef))
+    return confirm(model, term, stopping, lams, points, n_steps)[1]
 
 
-def _idle(term: Term, lams: Array) -> Array:
-    """Whether the penalty has nothing to act on."""
-    weights = term.weights()
-    return (lams == 0) | jnp.all((weights == 0) | jnp.isinf(weights))
+def _fused(term: Term, null: Point, loop: Callable[[], Solution]) -> Solution:
+    """Run FISTA as one kernel, if it holds nothing but loops over vectors."""
+    return as_one_kernel(loop) if term.penalty.separable and null.coef.ndim == 1 else loop()
 
 
-class _Trend(NamedTuple):
-    """The path's last point, and the rate at which it was changing."""
+def _homotopy(
+    gram: Array, rank: int, term: Term, null: Point, trend: Trend, lams: Array, max_steps: Array
+) -> tuple[Array, Array]:
+    """Coefficients and step counts at falling lams. Each response has a path of its own."""
 
-    lam: Array
-    coef: Array
-    pull: Array
-    coef_rate: Array
-    pull_rate: Array
+    def one(base: Array, coef: Array, pull: Array) -> tuple[Array, Array]:
+        stairs = Staircase.of(term, base, trend.lam, Point(coef, pull, null.loss))
+        move, n_steps = walk_grid(stairs, gram, rank, lams, max_steps)
+        return stairs.arrive(term, base, move), n_steps
+
+    responses = null.coef, trend.point.coef, trend.point.pull
+    if null.coef.ndim == 1:
+        return one(*responses)
+    coef, n_steps = lax.map(lambda response: one(*response), responses)
+    return coef.swapaxes(0, 1), jnp.max(n_steps, axis=0)
 
 
-def _by_windows(problem: Problem, lams: Array, window: int, finish) -> Solution:
-    """Walk down the path a window of lams at a time, each started by linear extrapolation."""
-    n_windows = -(-len(lams) // window)
-    padded = jnp.pad(lams, (0, n_windows * window - len(lams)), mode="edge")
-    back = max(window - 4, 0)
+def _block_solver(problem: Problem, plan: Plan, stopping: Stopping) -> BlockSolver:
+    exact = plan.method == "homotopy"
 
-    def advance(trend: _Trend, lams: Array) -> tuple[_Trend, Solution]:
-        def guess(lam: Array) -> tuple[Array, Array]:
-            fall = jnp.where(jnp.isinf(trend.lam), 0, jnp.maximum(trend.lam - lam, 0))
-            return trend.coef + fall * trend.coef_rate, trend.pull + fall * trend.pull_rate
+    def solve(block: Block, trend: Trend, lams: Array, max_steps: Array) -> tuple[Array, Array]:
+        def restrict(point: Point) -> Point:
+            return Point(block.take(point.coef), block.take(point.pull), point.loss)
 
-        level = jnp.where(jnp.isinf(trend.lam) | (lams == 0), lams, trend.lam)
-        start = Start(*jax.vmap(guess)(lams), level, lams < 0, jnp.zeros(window, "int32"))
-        solution = finish(lams, start)
-        coef, pull, _ = solution.point
-        fall = lams[back] - lams[-1]
-        rate = jnp.where(fall > 1e-3 * lams[-1], divide(1.0, fall), 0)
-        rates = rate * (coef[-1] - coef[back]), rate * (pull[-1] - pull[back])
-        trend = _Trend(jnp.minimum(lams[-1], problem.top), coef[-1], pull[-1], *rates)
-        return trend, solution
+        term, null = problem.term.restrict(block.columns), restrict(problem.null)
+        own = trend._replace(point=restrict(trend.point), earlier=restrict(trend.earlier))
+        if exact:
+            return _homotopy(block.gram, plan.n, term, null, own, lams, max_steps)
+        quadratic = Quadratic.of_gram(restrict(problem.model.origin), block.gram)
+        rule = Stopping(0.9 * stopping.tol, max_steps)
+        solution = _fused(term, null, lambda: descend(quadratic, term, rule, own, lams))
+        return solution.coef, solution.n_steps
 
-    still = jnp.zeros_like(problem.null.coef)
-    first = _Trend(problem.top, problem.null.coef, problem.null.pull, still, still)
-    _, solutions = lax.scan(advance, first, padded.reshape(n_windows, window))
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: len(lams)], solutions)
+    floor = epsilon(problem.top) ** 0.7
+    return BlockSolver(solve, floor if exact else floor + 0.5 * stopping.tol, exact)

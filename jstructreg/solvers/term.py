@@ -68,7 +68,7 @@ class Term(NamedTuple):
         """The coefficients that are held neither at 0 nor at a bound."""
         return (coef != 0) & ~self.blocked(coef, coef)
 
-    def restrict(self, columns: Array | None) -> "Term":
-        if columns is None:
-            return self
+    def restrict(self, columns: Array) -> "Term":
+        """The term on these columns. An index past the last stands for an idle copy of it."""
+        columns = jnp.minimum(columns, len(self.factor) - 1)
         return Term(self.penalty.restrict(columns), *jax.tree.map(lambda x: x[columns], self[1:]))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.solvers.certificate import FREE_ROUNDING
-from jstructreg.solvers.least_squares import LeastSquares, Point, infer_loss, rounding
+from jstructreg.solvers.least_squares import Point, Quadratic, infer_loss, rounding
 from jstructreg.solvers.term import Term
 
 
@@ -20,7 +20,7 @@ class _Search(NamedTuple):
     n_steps: Array
 
 
-def settle(model: LeastSquares, term: Term, point: Point) -> Point:
+def settle(model: Quadratic, term: Term, point: Point) -> Point:
     """Conjugate gradients on the free columns, restarted whenever a bound catches or lets go."""
     free = term.free
     if free is None:
@@ -41,7 +41,7 @@ def settle(model: LeastSquares, term: Term, point: Point) -> Point:
         direction = residual + size / now.previous * now.direction
         stale = jnp.any(moving != now.movable) | jnp.any(moving & term.blocked(now.coef, direction))
         direction = jnp.where(stale, residual, direction)
-        bent = model.design.gram_times(direction)
+        bent = model.hessian(direction)
         step = jnp.sum(residual * direction) / jnp.sum(direction * bent)
         coef = now.coef + step * direction
         if term.bounds is not None:

@@ -1,182 +1,154 @@
-"""Rounds of FISTA on a working set, each checked against every column."""
+"""A path on a working set: solve a stretch of lams on a few columns, then check them on all."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.backend.arrays import choose, divide
-from jstructreg.solvers.certificate import Certificate, Status, certify
-from jstructreg.solvers.fista import Lane, fista
-from jstructreg.solvers.least_squares import LeastSquares, Point, rounding
+from jstructreg.backend.arrays import choose, divide, entry, pick, span
+from jstructreg.design import Block
+from jstructreg.solvers.certificate import Certificate
+from jstructreg.solvers.descent import Trend
+from jstructreg.solvers.least_squares import Point
+from jstructreg.solvers.problem import FarEnd, Problem
+from jstructreg.solvers.refine import Solution, Stopping, confirm
 from jstructreg.solvers.term import Term
-from jstructreg.solvers.unpenalised import settle
 
-ROUND_STEPS = 2000
-CONTINUATION = 0.25
-"""A round lowers lam by at most this factor, so a cold start walks down to a small lam."""
-PATIENCE = 4
-"""Rounds that FISTA may finish without improving the certificate before rounding is blamed."""
+STRIDE = 0.3
+"""A stretch lowers lam by at most this factor; a distant lam is reached by way of others."""
+MAX_RETRIES = 24
+_NEEDED, _TRIED = 1e30, 1e20
 
 
-class Stopping(NamedTuple):
-    tol: Array
-    max_steps: Array
+class BlockSolver(NamedTuple):
+    solve: Callable[[Block, Trend, Array, Array], tuple[Array, Array]]
+    """From (block, trend, lams, max_steps) to the block's coefficients and the step counts."""
+    slack: Array | float
+    """How far, relative to lam, a column outside the block may pass its limit."""
+    needs_optimum: bool
+    """Whether it can only start from a point on the path."""
 
 
-class Start(NamedTuple):
-    """Where each lane begins."""
-
-    coef: Array
-    pull: Array
-    level: Array
-    """The lam that this start is good for."""
-    trusted: Array
-    """Whether to try the certificate before any step; if so, ``pull`` is not read."""
+class _Progress(NamedTuple):
+    solutions: Solution
+    count: Array
+    trend: Trend
+    block: Block
+    priority: Array
+    """Each column's claim to a slot. Above 1, it is expected to enter."""
+    retries: Array
     n_steps: Array
+    """Those spent on the way to the next lam."""
 
 
-class Solution(NamedTuple):
-    point: Point
-    certificate: Certificate
-    status: Array
-    n_steps: Array
-
-
-class _Round(NamedTuple):
-    point: Point
-    certificate: Certificate
-    n_steps: Array
-    level: Array
-    accuracy: Array
-    """FISTA's target, relative to the pull. It tightens whenever it proves too loose."""
-    step_size: Array
-    best: Array
-    stalls: Array
-    pending: Array
-
-
-def refine(
-    model: LeastSquares,
-    term: Term,
-    lams: Array,
-    start: Start,
+def on_working_set(
+    problem: Problem,
+    far_end: FarEnd,
     stopping: Stopping,
-    sizes: tuple[int, ...],
+    trend: Trend,
+    lams: Array,
+    solver: BlockSolver,
+    slots: int,
+    stretch: int,
 ) -> Solution:
-    """Take each lane from its start to a certified fit.
+    """Solve at falling lams. The lams before the first that missed a column are kept.
 
-    ``sizes`` lists the working-set sizes that are compiled, rising to the number of columns.
+    If the columns in use outgrow the slots, FISTA takes the rest of the path on all of them.
     """
-    tol, max_steps = stopping
+    model, term = problem.model, problem.term
+    p = model.design.shape[1]
+    padded = jnp.pad(lams, (0, stretch), mode="edge")
+    answered = padded <= far_end.reach
+    goals = jnp.where(answered, jnp.min(jnp.where(answered, trend.lam, padded)), padded)
 
-    def one_round(now: _Round) -> _Round:
-        level = jnp.maximum(lams, CONTINUATION * now.level)
-        priority, needed, complete = _rank_columns(term, now.point, level, now.pending)
-        accuracy = jnp.where(
-            (level > lams) | ~complete, jnp.maximum(now.accuracy, 1e-2), now.accuracy
-        )
-        lanes = Lane(
-            now.point.coef,
-            now.point.pull,
-            level,
-            now.step_size,
-            accuracy * jax.vmap(partial(_pull_size, term))(now.point.pull, level),
-            jax.vmap(partial(rounding, model.origin))(now.point.coef),
-            jnp.where(now.pending, jnp.minimum(max_steps - now.n_steps, ROUND_STEPS), 0),
-        )
-        branches = [_skip, *(partial(_descend, model, term, size) for size in sizes)]
-        branch = jnp.any(now.pending) + sum(
-            now.pending.any() & (needed > size) for size in sizes[:-1]
-        )
-        coef, step_size, n_steps, solved = lax.switch(branch, branches, lanes, priority)
+    def levels_after(count: Array, trend: Trend, retries: Array) -> Array:
+        stride = STRIDE ** (0.5**retries if solver.needs_optimum else 1)
+        floor = jnp.where(jnp.isinf(problem.top), 0, trend.lam * stride - 1e-7 * problem.top)
+        return jnp.maximum(span(goals, count, stretch), floor)
 
-        point = jax.vmap(lambda coef: settle(model, term, model.evaluate(term.clip(coef))))(coef)
-        certificate = jax.vmap(partial(certify, model.origin, term, tol=tol))(point, lams)
-        n_steps += now.n_steps
-        excess = certificate.excess
-        fell_short = solved & complete & (level == lams)
-        stalls = jnp.where(excess < 0.9 * now.best, 0, now.stalls + fell_short)
-        return _Round(
-            point,
-            certificate,
-            n_steps,
-            jnp.where(complete & now.pending, level, now.level),
-            now.accuracy * jnp.where(fell_short, jnp.clip(0.5 / excess, 0.1, 0.5), 1),
-            step_size,
-            jnp.minimum(now.best, excess),
-            stalls,
-            (excess > 1) & (n_steps < max_steps) & (stalls < PATIENCE),
+    def advance(now: _Progress) -> _Progress:
+        levels = levels_after(now.count, now.trend, now.retries)
+        reached = levels == span(goals, now.count, stretch)
+        own_lams = jnp.where(reached, span(padded, now.count, stretch), levels)
+
+        needed = now.priority >= _NEEDED
+        crowded = (jnp.sum(needed) > 0.9 * slots) | (now.retries > MAX_RETRIES)
+        outside = now.block.outside(p)
+        hopeful = jnp.minimum(jnp.sum(outside & (now.priority > 0.9)), 32 + jnp.sum(needed))
+        newcomers = jnp.where(crowded, 0, jnp.maximum(hopeful, jnp.sum(outside & needed)))
+        block = now.block.admit(model.design, now.priority, newcomers)
+        budget = jnp.where(crowded, 0, stopping.max_steps - now.n_steps)
+        coef, n_steps = solver.solve(block, now.trend, levels, budget)
+        n_steps += jnp.where(jnp.arange(stretch) == 0, now.n_steps, 0)
+
+        points = jax.vmap(model.complete)(block.spread(coef, p), block.times(coef))
+        points = far_end.replace(
+            own_lams, choose(crowded, jax.vmap(now.trend.guess)(levels), points)
+        )
+        entering = jax.vmap(_urge, (None, 0, 0))(term, points, own_lams) > 1 + solver.slack
+        missed = jnp.any(entering & block.outside(p), axis=1) & (own_lams > far_end.reach)
+        lost = jnp.cumsum(missed & ~crowded & (n_steps < stopping.max_steps)) > 0
+        points, solutions = confirm(
+            model, term, stopping, own_lams, points, n_steps, guessed=crowded, excused=lost
         )
 
-    unknown = jnp.full_like(lams, jnp.inf)
-    first = _Round(
-        Point(start.coef, start.pull, unknown),
-        Certificate(unknown, unknown, unknown),
-        start.n_steps,
-        start.level,
-        jnp.full_like(lams, tol),
-        jnp.ones_like(lams),
-        unknown,
-        jnp.zeros_like(start.n_steps),
-        ~start.trusted,
+        kept, done = jnp.sum(~lost, dtype="int32"), jnp.sum(~lost & reached, dtype="int32")
+        usable = kept if solver.needs_optimum else jnp.maximum(kept, 1)
+        trend = now.trend
+        for i in (usable - 2, usable - 1):
+            at = jnp.maximum(i, 0)
+            trend = choose(i >= 0, trend.extend(entry(levels, at), pick(points, at)), trend)
+        count, retries = now.count + done, jnp.where(kept > 0, 0, now.retries + 1)
+        failure = jnp.minimum(kept, stretch - 1)
+        end = levels_after(count, trend, retries)[-1]
+        return _Progress(
+            jax.tree.map(
+                lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, now.count, 0),
+                now.solutions,
+                solutions,
+            ),
+            count,
+            trend,
+            block,
+            _priority(term, trend, end, pick(points, failure), entry(levels, failure)),
+            retries,
+            jnp.where(done == 0, solutions.n_steps[0], 0),
+        )
+
+    zero, blank = jnp.int32(0), jnp.zeros_like(padded)
+    coef = jnp.zeros((len(padded), *problem.null.coef.shape), lams.dtype)
+    end = levels_after(zero, trend, zero)[-1]
+    first = _Progress(
+        Solution(coef, Certificate(blank, blank, blank), blank.astype("int32")),
+        zero,
+        trend,
+        Block.empty(model.design, slots),
+        _priority(term, trend, end, trend.point, end),
+        zero,
+        zero,
     )
-    _, end = lax.while_loop(
-        lambda carry: carry[0] | jnp.any(carry[1].pending),
-        lambda carry: (False, one_round(carry[1])),
-        (True, first),
-    )
-    failure = jnp.where(end.n_steps >= max_steps, Status.MAX_STEPS, Status.PRECISION_LIMIT)
-    status = jnp.where(end.certificate.excess <= 1, Status.CONVERGED, failure).astype("int32")
-    return Solution(end.point, end.certificate, status, end.n_steps)
+    last = lax.while_loop(lambda now: now.count < len(lams), advance, first)
+    return jax.tree.map(lambda x: x[: len(lams)], last.solutions)
 
 
-def _pull_size(term: Term, pull: Array, lam: Array) -> Array:
-    """The size of the pull at the solution: for the Lasso, lam."""
-    cap = jnp.minimum(1, divide(lam, term.entry_levels(pull)))
-    size = jnp.abs(pull) * term.factor
-    return jnp.max(size * jnp.where(cap > 0, cap, 1))
+def _by_column(values: Array) -> Array:
+    """The largest over the responses."""
+    return values if values.ndim == 1 else jnp.max(values, axis=0)
 
 
-def _rank_columns(
-    term: Term, point: Point, lams: Array, pending: Array
-) -> tuple[Array, Array, Array]:
-    """Each column's claim to the working set, the size to ask for, and whether that holds all.
-
-    Columns in use come first, then those nearest to entering. The set at most doubles in a
-    round, since most early violators fall back once the worst are in.
-    """
-    urge = jax.vmap(
-        lambda coef, pull, lam: jnp.where(
-            coef != 0,
-            jnp.inf,
-            jnp.minimum(divide(term.entry_levels(term.net_pull(coef, pull, lam)), lam), 1e30),
-        )
-    )(point.coef, point.pull, lams)
-    priority = jnp.max(choose(pending, urge, 0.0).reshape(-1, urge.shape[-1]), axis=0)
-    if term.free is not None:
-        priority = jnp.where(term.free, jnp.inf, priority)
-    used, wanted = jnp.sum(priority == jnp.inf), jnp.sum(priority > 1)
-    unbounded = jnp.sum(priority >= 1e30)
-    needed = jnp.maximum(jnp.minimum(wanted, 2 * used + 24), unbounded)
-    return priority.astype("float32"), needed + needed // 8, wanted <= needed
+def _urge(term: Term, point: Point, lam: Array) -> Array:
+    """The lam at which each column would enter, over this lam."""
+    pull = term.net_pull(jnp.zeros_like(point.coef), point.pull, lam)
+    return _by_column(divide(term.entry_levels(pull), lam))
 
 
-def _skip(lanes: Lane, _: Array) -> tuple[Array, ...]:
-    return lanes.coef, lanes.step_size, jnp.zeros_like(lanes.budget), lanes.budget < 0
-
-
-def _descend(
-    model: LeastSquares, term: Term, size: int, lanes: Lane, priority: Array
-) -> tuple[Array, ...]:
-    """FISTA on the ``size`` columns of highest priority."""
-    if size == len(priority):
-        end = fista(model.hessian(None), term, lanes)
-        return end.coef, end.step_size, end.n_steps, end.solved
-    columns = lax.top_k(priority, size)[1]
-    block = lanes._replace(coef=lanes.coef[..., columns], pull=lanes.pull[..., columns])
-    end = fista(model.hessian(columns), term.restrict(columns), block)
-    coef = lanes.coef.at[..., columns].set(end.coef, unique_indices=True)
-    return coef, end.step_size, end.n_steps, end.solved
+def _priority(term: Term, trend: Trend, end: Array, attempt: Point, lam: Array) -> Array:
+    """Columns in use come first, then those of the latest attempt, then those nearest to entry."""
+    urge = jnp.maximum(_urge(term, trend.guess(end), end), _urge(term, attempt, lam))
+    needed = _by_column((trend.point.coef != 0) | (trend.earlier.coef != 0))
+    needed |= jnp.isinf(urge) & (end > 0)
+    needed = needed if term.free is None else needed | term.free
+    hope = jnp.where(_by_column(attempt.coef != 0), _TRIED, jnp.minimum(urge, _TRIED / 2))
+    return jnp.where(needed, _NEEDED, hope)

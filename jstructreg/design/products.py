@@ -1,0 +1,75 @@
+"""Products that XLA's CPU backend needs help with: it knows nothing of symmetry or sparsity."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+from jstructreg.backend import device
+from jstructreg.backend.arrays import dot, entry, span, with_entry
+
+_UNROLL = 8
+_CHUNK_ROWS = 1024
+
+
+def gram_of(matrix: Array) -> Array:
+    """``matrix.T @ matrix``. A large one mirrors its upper corner, and saves a quarter."""
+    half = matrix.shape[1] // 2
+    if half < 64 or not device.on_cpu():
+        return dot(matrix.T, matrix)
+    top = dot(matrix[:, :half].T, matrix)
+    corner = dot(matrix[:, half:].T, matrix[:, half:])
+    return jnp.block([[top], [top[:, half:].T, corner]])
+
+
+def sum_over_rows(function: Callable[..., Any], *arrays: Array) -> Any:
+    """``function(*arrays)``, for one that is additive over rows.
+
+    A CPU takes a tall input in chunks, so that temporaries stay in cache: a fresh one as large
+    as X costs more in page faults than the arithmetic on it.
+    """
+    n = len(arrays[0])
+    chunks = n // _CHUNK_ROWS
+    if chunks < 4 or not device.on_cpu():
+        return function(*arrays)
+    size = n // chunks
+
+    def add(chunk: Array, total: Any) -> Any:
+        return jax.tree.map(
+            jnp.add, total, function(*(span(x, chunk * size, size) for x in arrays))
+        )
+
+    return lax.fori_loop(0, chunks, add, function(*(x[chunks * size :] for x in arrays)))
+
+
+def sparse_dot(coef: Array, matrix: Array) -> Array:
+    """``coef @ matrix``. For one vector on a CPU, it reads only the rows that count."""
+    return _by_rows(coef, matrix) if coef.ndim == 1 and device.on_cpu() else dot(coef, matrix)
+
+
+@custom_vmap
+def _by_rows(coef: Array, matrix: Array) -> Array:
+    def note(found: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        j, rows, count = found
+        return j + 1, with_entry(rows, count, j), count + (entry(coef, j) != 0)
+
+    def add(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        first, total = state
+        for k in (first + i for i in range(_UNROLL)):  # unrolled, to be one vectorised pass
+            j = entry(rows, k)
+            total += lax.select(k < count, entry(coef, j), nothing) * entry(matrix, j)
+        return first + _UNROLL, total
+
+    zero, nothing = jnp.int32(0), jnp.zeros((), coef.dtype)
+    empty = zero, jnp.zeros(len(coef) + _UNROLL, "int32"), zero
+    _, rows, count = lax.while_loop(lambda found: found[0] < len(coef), note, empty)
+    start = zero, jnp.zeros(matrix.shape[1], coef.dtype)
+    return lax.while_loop(lambda state: state[0] < count, add, start)[1]
+
+
+@_by_rows.def_vmap
+def _as_matrix_product(_: int, batched: list[bool], *operands: Array) -> tuple[Array, bool]:
+    return jax.vmap(dot, [0 if varies else None for varies in batched])(*operands), True

@@ -1,0 +1,77 @@
+"""FISTA down a path, each lam started where the two before it point."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jstructreg.backend.arrays import choose, epsilon, pick
+from jstructreg.solvers.least_squares import Point, Quadratic
+from jstructreg.solvers.refine import Solution, Start, Stopping, refine
+from jstructreg.solvers.term import Term
+
+MAX_REACH = 16
+"""Extrapolation magnifies the errors of its two points, so it goes at most this many spans."""
+
+
+class Trend(NamedTuple):
+    """The path's last two points."""
+
+    lam: Array
+    point: Point
+    earlier_lam: Array
+    earlier: Point
+
+    @classmethod
+    def at_rest(cls, lam: Array, point: Point) -> "Trend":
+        return cls(lam, point, lam, point)
+
+    def guess(self, lam: Array) -> Point:
+        """The pull is linear in the coefficients, so it is exact; the loss is not."""
+        reach = (self.lam - lam) / (self.earlier_lam - self.lam)
+        reach = jnp.where(jnp.isfinite(reach), jnp.clip(reach, 0, MAX_REACH), 0)
+        return jax.tree.map(lambda new, old: new + reach * (new - old), self.point, self.earlier)
+
+    def extend(self, lam: Array, point: Point) -> "Trend":
+        return choose(lam < self.lam, Trend(lam, point, *self[:2]), self._replace(point=point))
+
+
+def descend(
+    model: Quadratic,
+    term: Term,
+    stopping: Stopping,
+    trend: Trend,
+    lams: Array,
+    window: int = 1,
+    improve: Callable[[Array, Start], Start] = lambda _, start: start,
+) -> Solution:
+    """Solve at falling lams, ``window`` of them at a time.
+
+    One at a time takes about a fifth of the steps of ten, since the starts are closer. Several
+    make their products with the Hessian one matrix product, which pays on large dense problems.
+    """
+
+    def solve(trend: Trend, step_size: Array, lam: Array) -> tuple[Point, Array, Solution]:
+        trusted = lam >= trend.lam * (1 - 8 * epsilon(lam))
+        start = Start(trend.guess(lam), trend.lam, trusted, step_size, jnp.int32(0))
+        end = refine(model, term, stopping, lam, improve(lam, start))
+        return end.point, end.step_size, end.solution
+
+    def advance(state: tuple[Trend, Array], lams: Array) -> tuple[tuple[Trend, Array], Solution]:
+        trend, step_size = state
+        if window == 1:
+            point, step_size, solution = solve(trend, step_size, lams[0])
+            return (trend.extend(lams[0], point), step_size), jax.tree.map(
+                lambda x: x[None], solution
+            )
+        points, step_sizes, solutions = jax.vmap(partial(solve, trend, step_size))(lams)
+        for i in (max(window - 4, 0), window - 1):
+            trend = trend.extend(lams[i], pick(points, i))
+        return (trend, step_sizes[-1]), solutions
+
+    padded = jnp.pad(lams, (0, -len(lams) % window), mode="edge").reshape(-1, window)
+    _, solutions = lax.scan(advance, (trend, jnp.ones_like(trend.lam)), padded)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: len(lams)], solutions)
