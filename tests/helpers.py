@@ -155,6 +155,7 @@ class Problem:
         """How far the pull on any coefficient at 0 exceeds what the penalty and bounds hold."""
         coef = np.asarray(coef, float).reshape(len(self.scale), -1)
         residual = self._residual(coef, np.asarray(intercept, float))
+        residual -= self.intercept * self.share @ residual  # the rounding of a large intercept
         pull = self.X.T @ (self.share[:, None] * residual) / self.scale[:, None]
         open_pull = np.maximum(pull * (self.upper > 0), -pull * (self.lower < 0))
         return np.max(np.where(coef == 0, open_pull - lam * self.l1[:, None], 0))

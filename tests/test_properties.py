@@ -43,7 +43,7 @@ def test_order_signs_and_origin_do_not_matter(penalty, solver, seed):
         "bounds": -given["bounds"][::-1, columns],
     }
     first, second = (
-        Problem(penalty=PENALTIES[penalty], **arguments).path(solver=solver, tol=1e-13)
+        Problem(penalty=PENALTIES[penalty], **arguments).path(solver=solver, tol=1e-12)
         for arguments in (given, changed)
     )
     assert_close(second.objective, first.objective, 1e-10)

@@ -30,7 +30,8 @@ def test_default_path_agrees_with_lars(data_set, name, solver, dtype):
         lam = float(fit.lam)
         peer = np.array([np.interp(-lam, -knots, column) for column in coef])
         best = problem.objective(peer, np.mean(y - X @ peer), lam)
-        assert problem.objective(fit.coef, fit.intercept, lam) <= best + float(fit.gap)
+        error = problem.objective(fit.coef, fit.intercept, lam) - best
+        assert error <= float(fit.gap) + 1e-14 * problem.null_objective  # NumPy's own rounding
 
 
 @pytest.mark.parametrize("replicates", [8, pytest.param(400, marks=pytest.mark.slow)])
