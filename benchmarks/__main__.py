@@ -3,6 +3,8 @@
 import argparse
 import contextlib
 import pickle
+import signal
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -50,6 +52,8 @@ def main() -> None:
     add("--peers-env", type=Path, default=WORK / "peers", metavar="DIR", help="created if missing")
     add("--page", type=Path, default=ROOT / "docs" / "benchmarks.md", help="the page to rewrite")
     args = parser.parse_args()
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))  # ends the workers too
 
     names = args.suites or list(SUITES)
     if unknown := set(names) - set(SUITES):
