@@ -71,10 +71,10 @@ class Design(NamedTuple):
         share = shares(sample_weight, X)
         rough = Centring.of(X, share, intercept)
         if gram:
-            products = sum_over_rows(lambda *rows: gram_of(rough(*rows)), X, share)
+            products = sum_over_rows(lambda *rows: gram_of(rough(*rows)), X, share, least_rows=512)
             squares = jnp.diagonal(products)
         else:
-            squares = sum_over_rows(lambda *rows: jnp.sum(rough(*rows) ** 2, axis=0), X, share)
+            squares = sum_over_rows(lambda *rows: _squares(rough(*rows)), X, share)
         length = jnp.sqrt(squares)
         gain = jnp.where(length == 0, 0, 1 / length)
         centring = rough._replace(gain=rough.gain * gain)
@@ -112,10 +112,10 @@ class Design(NamedTuple):
         if self.stored is not None:
             return dot(residual, self.stored)
 
-        def part(residual: Array, *rows: Array) -> Array:
-            return dot(residual.T, self.centring(*rows))
+        def part(X: Array, share: Array, residual: Array) -> Array:
+            return dot(residual.T, self.centring(X, share))
 
-        return sum_over_rows(part, residual.T, self.X, self.share)
+        return sum_over_rows(part, self.X, self.share, residual.T)
 
     def gram_times(self, coef: Array) -> Array:
         if self.gram is not None and self.prefers_gram:
@@ -130,3 +130,8 @@ class Design(NamedTuple):
         if self.gram is not None and self.prefers_gram:
             return self._replace(gram=self.gram.astype("float32"))
         return self._replace(stored=self.matrix.astype("float32"))
+
+
+def _squares(matrix: Array) -> Array:
+    """Column sums of squares, as a product: XLA's own reduction down columns is far slower."""
+    return dot(jnp.ones(len(matrix), matrix.dtype), matrix**2)

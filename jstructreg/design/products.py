@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
@@ -12,7 +13,7 @@ from jstructreg.backend import device
 from jstructreg.backend.arrays import dot, entry, span, with_entry
 
 _UNROLL = 8
-_CHUNK_ROWS = 1024
+_CHUNK_SIZE = 2**17
 
 
 def gram_of(matrix: Array) -> Array:
@@ -25,24 +26,27 @@ def gram_of(matrix: Array) -> Array:
     return jnp.block([[top], [top[:, half:].T, corner]])
 
 
-def sum_over_rows(function: Callable[..., Any], *arrays: Array) -> Any:
-    """``function(*arrays)``, for one that is additive over rows.
+def sum_over_rows(
+    function: Callable[..., Any], X: Array, share: Array, *more: Array, least_rows: int = 8
+) -> Any:
+    """``function(X, share, *more)``, for one that is a sum over the rows that have a share.
 
-    A CPU takes a tall input in chunks, so that temporaries stay in cache: a fresh one as large
-    as X costs more in page faults than the arithmetic on it.
+    A CPU takes a large X in chunks, so that temporaries stay in cache: a fresh one as large as X
+    costs more in page faults than the arithmetic on it.
     """
-    n = len(arrays[0])
-    chunks = n // _CHUNK_ROWS
+    chunks = min(X.size // _CHUNK_SIZE, len(X) // least_rows)
     if chunks < 4 or not device.on_cpu():
-        return function(*arrays)
-    size = n // chunks
+        return function(X, share, *more)
+    size = -(-len(X) // chunks)
 
-    def add(chunk: Array, total: Any) -> Any:
-        return jax.tree.map(
-            jnp.add, total, function(*(span(x, chunk * size, size) for x in arrays))
-        )
+    def add(total: Any, first: Array) -> tuple[Any, None]:
+        start = jnp.minimum(first, len(X) - size)
+        rows, own, *rest = (span(array, start, size) for array in (X, share, *more))
+        own = jnp.where(start + jnp.arange(size) >= first, own, 0)  # the last chunk overlaps
+        return jax.tree.map(jnp.add, total, function(rows, own, *rest)), None
 
-    return lax.fori_loop(0, chunks, add, function(*(x[chunks * size :] for x in arrays)))
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, X, share, *more))
+    return lax.scan(add, zeros, np.arange(0, len(X), size))[0]
 
 
 def sparse_dot(coef: Array, matrix: Array) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jstructreg.backend.arrays import rarely
+from jstructreg.backend.arrays import is_traced, rarely
 from jstructreg.backend.rules import Rule, enforce, non_negative
 from jstructreg.fitting.convert import as_array, cast
 from jstructreg.fitting.task import Task, shaped
@@ -30,12 +30,14 @@ class Grid(NamedTuple):
     size: Count
     lams: Any = None
     min_ratio: Any = None
+    zeros: Count = Count(0)
+    """At least 1 if a lam may be 0. That fit needs an SVD, which is slow to compile."""
 
     @classmethod
     def of(cls, task: Task, lams: Any, n_lams: int = 100, lam_min_ratio: Any = None) -> "Grid":
         if lams is not None:
             lams = checked_lams(lams, task.dtype)
-            return cls(Count(len(lams)), lams)
+            return cls(Count(len(lams)), lams, zeros=Count(is_traced(lams) or not np.all(np.asarray(lams))))
         require_count("n_lams", n_lams)
         if lam_min_ratio is not None:
             lam_min_ratio = shaped("lam_min_ratio", lam_min_ratio, task.dtype, ())

@@ -1,6 +1,7 @@
 """The compiled program: from a task to the solvers' problem, and from their solution back."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,8 @@ from jax import Array
 
 from jstructreg.backend import device
 from jstructreg.backend.arrays import choose, dot
-from jstructreg.backend.batching import run_stages
+from jstructreg.backend.batching import Stage, run_stages
+from jstructreg.backend.kernel import fused
 from jstructreg.backend.rules import all_hold
 from jstructreg.design import Centring, Design
 from jstructreg.fitting.task import Columns, Response, Rows, Task
@@ -53,7 +55,9 @@ class Units(NamedTuple):
             term.blocked(solved, solved) & (solved != 0), wall, jnp.clip(coef, *self.bounds)
         )
 
-    def estimates(self, term: Term, solution: Solution, status: Array, lams: Array, valid: Array) -> Estimates:
+    def estimates(
+        self, term: Term, solution: Solution, status: Array, lams: Array, valid: Array
+    ) -> Estimates:
         """One entry for each lam. Those that are not ``valid`` hold no plausible number."""
         solved = solution.coef
         coef = self.coef(term, solved)
@@ -83,7 +87,9 @@ class _Shared(NamedTuple):
 
 def plan_for(task: Task, n_lams: int) -> Plan:
     n, p = task.rows.X.shape
-    plan = Plan(task.settings.method, n, p, task.response.y.size // n, n_lams, task.columns.penalty.degree)
+    plan = Plan(
+        task.settings.method, n, p, task.response.y.size // n, n_lams, task.columns.penalty.degree
+    )
     device.require_memory(
         plan.workspace * task.dtype.itemsize // 8,
         "ask for fewer lams, responses or columns at once",
@@ -99,7 +105,12 @@ def run(task: Task, plan: Plan, then: Callable[[Prepared, Any], Any], extra: Any
     settings = task.settings
 
     def make_design(_: None, rows: Rows, uses: int) -> _Shared:
-        design = Design.of(*rows, intercept=settings.intercept, gram=plan.forms_gram(uses), store=plan.stores_design(uses))
+        design = Design.of(
+            *rows,
+            intercept=settings.intercept,
+            gram=plan.forms_gram(uses),
+            store=plan.stores_design(uses),
+        )
         return _Shared(design, all_hold(rows.rules()) & jnp.all(jnp.isfinite(design.norm)))
 
     def make_term(shared: _Shared, columns: Columns, _: int) -> _Shared:
@@ -109,7 +120,7 @@ def run(task: Task, plan: Plan, then: Callable[[Prepared, Any], Any], extra: Any
         valid = shared.valid & all_hold(columns.rules())
         return _Shared(design, valid, term, columns.bounds, spectrum)
 
-    @jax.jit  # so that a vmap, which needs this twice, traces it once
+    @fused
     def respond(shared: _Shared, own: tuple[Response, Any]) -> Any:
         response, extra = own
         design = shared.design
@@ -122,10 +133,15 @@ def run(task: Task, plan: Plan, then: Callable[[Prepared, Any], Any], extra: Any
         centred = centring._replace(gain=jnp.ones_like(centring.gain))(columns, design.share)
         centred = jnp.where(valid, centred, 0).T.reshape(y.shape)
         problem = Problem.of(LeastSquares.of(design, centred), shared.term, shared.spectrum)
-        units = Units(design.scale, design.centring.mean, centring.mean.reshape(y.shape[:-1]), shared.bounds)
+        units = Units(
+            design.scale, design.centring.mean, centring.mean.reshape(y.shape[:-1]), shared.bounds
+        )
         return then(Prepared(problem, units, valid), extra)
 
-    stages = make_design, make_term, lambda shared, own, _: respond(shared, own)
+    def stage(function: Callable[..., Any]) -> Stage:
+        return lambda state, own, uses: fused(partial(function, uses=uses))(state, own)
+
+    stages = stage(make_design), make_term, lambda shared, own, _: respond(shared, own)
     return run_stages(stages, (task.rows, task.columns, (task.response, extra)), plan.workspace)
 
 
@@ -143,4 +159,4 @@ def _term(design: Design, columns: Columns, standardize: bool, has_free: bool) -
 def _squares_in_range(norm: Array) -> Array:
     """Whether the objective, and its rounding error, neither overflow nor underflow."""
     largest, info = jnp.max(norm), jnp.finfo(norm.dtype)
-    return ((largest > (info.tiny / info.eps) ** 0.5) & (largest < info.max**0.45))
+    return (largest > (info.tiny / info.eps) ** 0.5) & (largest < info.max**0.45)

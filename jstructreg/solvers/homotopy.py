@@ -18,7 +18,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.backend.arrays import entry, epsilon, span, with_entry
-from jstructreg.backend.kernel import as_one_kernel
 from jstructreg.solvers.least_squares import Point
 from jstructreg.solvers.term import Term
 
@@ -132,8 +131,11 @@ def coef_at(stairs: Staircase, walk: Walk, lam: Array) -> Array:
 def _swept_row(walk: Walk, row: Array, column: Array) -> Array:
     """One row of the Gram matrix after all the sweeps in the list."""
 
+    blocks = lax.div(walk.length + BLOCK - 1, jnp.int32(BLOCK))
+
     def subtract(block: Array, row: Array) -> Array:
-        first = block * BLOCK
+        # Back and forth on alternate steps, so that each starts on the rows still in cache.
+        first = BLOCK * lax.select(walk.length & 1 == 0, block, blocks - 1 - block)
         rows, inverses = span(walk.rows, first, BLOCK), span(walk.inverses, first, BLOCK)
         own = lax.dynamic_slice(
             walk.rows, (first, column), (BLOCK, 1), allow_negative_indices=False
@@ -143,9 +145,7 @@ def _swept_row(walk: Walk, row: Array, column: Array) -> Array:
             row -= factors[i] * rows[i]
         return row
 
-    return lax.fori_loop(
-        jnp.int32(0), lax.div(walk.length + BLOCK - 1, jnp.int32(BLOCK)), subtract, row
-    )
+    return lax.fori_loop(jnp.int32(0), blocks, subtract, row)
 
 
 def cross(stairs: Staircase, walk: Walk, knot: Knot, gram_row: Callable[[Array], Array]) -> Walk:
@@ -224,11 +224,8 @@ def walk_grid(
         output = lax.while_loop(due, write, output)
         return cross(stairs, walk, knot, lambda j: entry(gram, j)), output, taken + 1
 
-    def run() -> tuple[Array, Array]:
-        zero = jnp.int32(0)
-        coef = jnp.zeros((len(lams), len(gram)), gram.dtype)
-        start = begin(stairs, rank), _Output(coef, jnp.zeros(len(lams), "int32"), zero, zero), zero
-        _, output, _ = lax.while_loop(lambda carry: carry[1].count < len(lams), step, start)
-        return output.coef, output.n_steps
-
-    return as_one_kernel(run)
+    zero = jnp.int32(0)
+    coef = jnp.zeros((len(lams), len(gram)), gram.dtype)
+    start = begin(stairs, rank), _Output(coef, jnp.zeros(len(lams), "int32"), zero, zero), zero
+    _, output, _ = lax.while_loop(lambda carry: carry[1].count < len(lams), step, start)
+    return output.coef, output.n_steps

@@ -131,8 +131,9 @@ def confirm(
     *,
     guessed: Array | bool = False,
     excused: Array | bool = False,
+    lockstep: bool = False,
 ) -> tuple[Point, Solution]:
-    """Certify another method's points, and refine those that fail, all in lockstep.
+    """Certify another method's points, and refine those that fail, in turn or in ``lockstep``.
 
     ``guessed`` points get a step in any case, and ``excused`` ones none.
     """
@@ -146,9 +147,11 @@ def confirm(
         start = Start(point, lam, ~pending, jnp.ones_like(lam), n_steps)
         return refine(model.quadratic(), term, own, lam, start)[:3]
 
+    def mend_all(found: tuple[Point, Certificate, Array]) -> tuple[Point, Certificate, Array]:
+        lanes = lams, found[0], found[2], pending
+        return jax.vmap(mend)(*lanes) if lockstep else lax.map(lambda own: mend(*own), lanes)
+
     points, certificates, n_steps = rarely(
-        jnp.any(pending),
-        lambda found: jax.vmap(mend)(lams, found[0], found[2], pending),
-        (points, certificates, n_steps),
+        jnp.any(pending), mend_all, (points, certificates, n_steps)
     )
     return points, Solution(points.coef, certificates, n_steps)

@@ -1,13 +1,10 @@
 """One path, by the method that its plan names."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.backend.arrays import choose, epsilon
-from jstructreg.backend.kernel import as_one_kernel
 from jstructreg.design import Block
 from jstructreg.solvers.descent import Trend, descend
 from jstructreg.solvers.homotopy import Staircase, walk_grid
@@ -53,9 +50,7 @@ def solve(
                 model.quadratic(), term, stopping, trend, lams, plan.dense_window, improve
             )
         quadratic = Quadratic.of_gram(model.origin, design.gram)
-        return _fused(
-            term, null, lambda: descend(quadratic, term, stopping, trend, lams, 1, improve)
-        )
+        return descend(quadratic, term, stopping, trend, lams, 1, improve)
 
     if plan.method == "spectral":
         assert spectrum is not None
@@ -66,11 +61,6 @@ def solve(
         coef, n_steps = _homotopy(design.gram, plan.n, term, null, trend, lams, stopping.max_steps)
     points = far_end.replace(lams, jax.vmap(model.quadratic().evaluate)(coef))
     return confirm(model, term, stopping, lams, points, n_steps)[1]
-
-
-def _fused(term: Term, null: Point, loop: Callable[[], Solution]) -> Solution:
-    """Run FISTA as one kernel, if it holds nothing but loops over vectors."""
-    return as_one_kernel(loop) if term.penalty.separable and null.coef.ndim == 1 else loop()
 
 
 def _homotopy(
@@ -103,7 +93,7 @@ def _block_solver(problem: Problem, plan: Plan, stopping: Stopping) -> BlockSolv
             return _homotopy(block.gram, plan.n, term, null, own, lams, max_steps)
         quadratic = Quadratic.of_gram(restrict(problem.model.origin), block.gram)
         rule = Stopping(0.9 * stopping.tol, max_steps)
-        solution = _fused(term, null, lambda: descend(quadratic, term, rule, own, lams))
+        solution = descend(quadratic, term, rule, own, lams)
         return solution.coef, solution.n_steps
 
     floor = epsilon(problem.top) ** 0.7

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jstructreg.backend.arrays import divide, dot, epsilon
 from jstructreg.design import Design
@@ -69,7 +69,9 @@ def least_squares(design: Design, term: Term, response: Array) -> Array:
     The rank is read from the unit columns, so that no column is lost for being small.
     """
     included = jnp.isfinite(term.weights()) & (design.norm > 0)
-    factors = Factors.of(design.matrix * included)
+    # Without the barrier, XLA copies X into LAPACK's layout before it knows that this will run.
+    flat = lax.optimization_barrier((design.matrix * included).ravel())
+    factors = Factors.of(flat.reshape(design.shape))
     coef = factors.solve(response)
     kept = factors.values > 0
     basis = jnp.linalg.qr(term.factor[:, None] * factors.right)[0] * kept

@@ -91,7 +91,15 @@ def on_working_set(
         missed = jnp.any(entering & block.outside(p), axis=1) & (own_lams > far_end.reach)
         lost = jnp.cumsum(missed & ~crowded & (n_steps < stopping.max_steps)) > 0
         points, solutions = confirm(
-            model, term, stopping, own_lams, points, n_steps, guessed=crowded, excused=lost
+            model,
+            term,
+            stopping,
+            own_lams,
+            points,
+            n_steps,
+            guessed=crowded,
+            excused=lost,
+            lockstep=not solver.needs_optimum,
         )
 
         kept, done = jnp.sum(~lost, dtype="int32"), jnp.sum(~lost & reached, dtype="int32")
