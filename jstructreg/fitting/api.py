@@ -78,7 +78,9 @@ def fit(
             "init", init.coef if isinstance(init, Fit) else init, task.dtype, task.coef_shape
         )
     enforce([non_negative("lam", lam), finite("init", init)])
-    request = Request(Grid(Count(1), lam[None], zeros=Count(1)), stopping_rule(task, tol, max_steps), init)
+    request = Request(
+        Grid(Count(1), lam[None], zeros=Count(1)), stopping_rule(task, tol, max_steps), init
+    )
     estimates = path_program(task, request, single=True)
     report(estimates.status, task, context)
     return Fit.of(estimates, Model.of(task, context), is_path=False)

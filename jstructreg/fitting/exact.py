@@ -23,8 +23,8 @@ from jstructreg.penalties import Lasso, Penalty
 from jstructreg.solvers.certificate import Status, certify
 from jstructreg.solvers.knots import Knots, find_knots
 from jstructreg.solvers.least_squares import Point
-from jstructreg.solvers.term import Term
 from jstructreg.solvers.refine import Solution
+from jstructreg.solvers.term import Term
 
 
 class _Curve(NamedTuple):

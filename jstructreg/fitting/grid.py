@@ -37,7 +37,9 @@ class Grid(NamedTuple):
     def of(cls, task: Task, lams: Any, n_lams: int = 100, lam_min_ratio: Any = None) -> "Grid":
         if lams is not None:
             lams = checked_lams(lams, task.dtype)
-            return cls(Count(len(lams)), lams, zeros=Count(is_traced(lams) or not np.all(np.asarray(lams))))
+            return cls(
+                Count(len(lams)), lams, zeros=Count(is_traced(lams) or not np.all(np.asarray(lams)))
+            )
         require_count("n_lams", n_lams)
         if lam_min_ratio is not None:
             lam_min_ratio = shaped("lam_min_ratio", lam_min_ratio, task.dtype, ())
