@@ -138,6 +138,8 @@ def _run_as_kernel(steps: list[_Step], wanted: set[_Cell]) -> None:
     results = jax.jit(kernel)(*operands)
     marked = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
     _fill(inputs, operands)
+    for step in steps:
+        _fill(step.outputs, [None] * len(step.outputs))  # or the kernel's tracers would outlive it
     _fill(outputs, lax.optimization_barrier(marked)[0])
 
 

@@ -51,7 +51,8 @@ def solve_request(plan: Plan, prepared: Prepared, request: Request) -> Estimates
     safe = jnp.where(valid, lams, jnp.where(jnp.isfinite(problem.top), problem.top, 0) + 1)
     given = request.grid.lams is not None
     order = jnp.argsort(-safe) if given and len(lams) > 1 else slice(None)
-    solution = solve(problem, plan, safe[order], request.stopping, init, bool(request.grid.zeros))
+    stopping = request.stopping._replace(max_steps=request.stopping.max_steps * jnp.any(valid))
+    solution = solve(problem, plan, safe[order], stopping, init, bool(request.grid.zeros))
     if not isinstance(order, slice):
         place = jnp.zeros_like(order).at[order].set(jnp.arange(len(lams)))
         solution = jax.tree.map(lambda x: x[place], solution)

@@ -1,7 +1,12 @@
 """FISTA on a quadratic plus a penalty.
 
-Beck and Teboulle's method with O'Donoghue and Candes's restart, in the greedy form of Liang, Luo
-and Schoenlieb: the inertia is 1 between restarts, which saves about a quarter of the steps.
+Beck and Teboulle's method takes a proximal step from a point ahead of the last. Here the loss is
+quadratic, so the curvature along the last two moves comes free, and replaces their constants:
+
+- The step size follows the curvature. A global Lipschitz constant is far too cautious.
+- The point ahead minimises the objective's model over the plane of the two moves. That takes
+  about two thirds of the steps of the best fixed rule for the inertia.
+- A step that cannot be shown to descend is undone, and the inertia restarts.
 """
 
 from typing import NamedTuple
@@ -13,7 +18,6 @@ from jstructreg.backend.arrays import choose, reduce_together
 from jstructreg.solvers.least_squares import Point, Product
 from jstructreg.solvers.term import Term
 
-GROWTH = 1.1
 HESSIAN_NOISE = 2e-7
 """The float32 Hessian's error in one coordinate, for each unit of distance from the start."""
 
@@ -25,6 +29,8 @@ class Iterate(NamedTuple):
     """The extrapolated point that the next step starts from."""
     pull_ahead: Array
     step_size: Array
+    max_inertia: Array
+    """0 after a restart, when ``ahead`` is ``coef``; it grows with each success."""
     distance: Array
     n_steps: Array
     solved: Array
@@ -44,33 +50,39 @@ def fista(
     It stops when no coordinate of the objective's subgradient is above its ``target``.
     """
 
-    def step(now: Iterate) -> Iterate:
-        coef = term.prox(now.ahead + now.step_size * now.pull_ahead, now.step_size, lam)
+    def advance(now: Iterate) -> Iterate:
+        t = now.step_size
+        coef = term.prox(now.ahead + t * now.pull_ahead, t, lam)
         pull = start.pull - hessian(coef - start.coef)
-        move, resistance = coef - now.ahead, now.pull_ahead - pull
-        allowed = now.step_size * (target + HESSIAN_NOISE * now.distance)
-        beyond = jnp.abs(move - now.step_size * resistance) - allowed
-        length, bend, progress, shortfall, travel = reduce_together(
-            [
-                move**2,
-                move * resistance,
-                move * (coef - now.coef),
-                beyond + jnp.abs(beyond),
-                (coef - start.coef) ** 2,
-            ]
+
+        # s is the proximal step, m the move since the last point, and H the Hessian.
+        # Minus a subgradient of the objective at the new point is s / t - H s.
+        s, Hs, m, Hm = coef - now.ahead, now.pull_ahead - pull, coef - now.coef, now.pull - pull
+        beyond = jnp.abs(s - t * Hs) - t * (target + HESSIAN_NOISE * now.distance)
+        shortfall, travel = beyond + jnp.abs(beyond), (coef - start.coef) ** 2
+        ss, sm, sHs, sHm, mHm, shortfall, travel = reduce_together(
+            [s * s, s * m, s * Hs, m * Hs, m * Hm, shortfall, travel]
+        )
+        slope_s, slope_m = ss / t - sHs, sm / t - sHm
+        solved, cautious = shortfall == 0, t * sHs <= ss
+        accept = solved | jnp.where(now.max_inertia == 0, cautious, slope_m + mHm / 2 >= 0)
+
+        max_inertia = jnp.maximum(1.5 * now.max_inertia, 1.5)
+        area = sHs * mHm - sHm**2
+        inertia = jnp.clip((slope_m * sHs - slope_s * sHm) / area, 0, max_inertia)
+        inertia = jnp.where(area > 1e-5 * sHs * mHm, inertia, 0)
+        # Beyond 1, this would magnify the rounding error that Hs carries from step to step.
+        stretch = jnp.where(sHs > 0, jnp.clip((slope_s - inertia * sHm) / sHs, -1, 1), 0)
+        ahead, pull_ahead = coef + stretch * s + inertia * m, pull - stretch * Hs - inertia * Hm
+        return Iterate(
+            *choose(accept, (coef, pull, ahead, pull_ahead), (now.coef, now.pull) * 2),
+            jnp.where(cautious, jnp.minimum(1.1 * t, 4), 0.8 * ss / sHs),
+            jnp.where(accept, jnp.minimum(max_inertia, 100), 0),
+            jnp.sqrt(travel),
+            now.n_steps + 1,
+            solved,
         )
 
-        # The curvature along the move comes free, so the step size follows it, and no global
-        # Lipschitz constant is needed. That constant is far too cautious for a sparse move.
-        solved = shortfall == 0
-        accept = solved | (now.step_size * bend <= length)
-        step_size = jnp.where(accept, jnp.minimum(GROWTH * now.step_size, 4), 0.8 * length / bend)
-
-        inertia = (progress > 0) & (now.n_steps > 0)
-        ahead, pull_ahead = coef + inertia * (coef - now.coef), pull + inertia * (pull - now.pull)
-        moved = choose(accept, (coef, pull, ahead, pull_ahead), now[:4])
-        return Iterate(*moved, step_size, jnp.sqrt(travel), now.n_steps + 1, solved)
-
-    step_size, still = jnp.maximum(step_size, 0.05), jnp.zeros_like(step_size)
-    first = Iterate(*start[:2], *start[:2], step_size, still, jnp.int32(0), jnp.array(False))
-    return lax.while_loop(lambda now: ~now.solved & (now.n_steps < budget), step, first)
+    zero, step_size = jnp.zeros_like(step_size), jnp.maximum(step_size, 0.05)
+    first = Iterate(*start[:2], *start[:2], step_size, zero, zero, jnp.int32(0), jnp.array(False))
+    return lax.while_loop(lambda now: ~now.solved & (now.n_steps < budget), advance, first)

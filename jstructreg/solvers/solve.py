@@ -55,7 +55,7 @@ def solve(
     if plan.method == "spectral":
         assert spectrum is not None
         coef = jax.vmap(lambda lam: spectrum.ridge(design, term, model.response, lam))(lams)
-        n_steps = jnp.zeros(len(lams), "int32")
+        coef, n_steps = choose(lams >= top, null.coef[None], coef), jnp.zeros(len(lams), "int32")
     else:
         assert design.gram is not None
         coef, n_steps = _homotopy(design.gram, plan.n, term, null, trend, lams, stopping.max_steps)

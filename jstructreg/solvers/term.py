@@ -24,9 +24,10 @@ class Term(NamedTuple):
         return self.penalty.value(self.penalised(coef / self.factor).T, lam)
 
     def prox(self, point: Array, step: ArrayLike, lam: ArrayLike) -> Array:
-        steps = jnp.minimum(step / self.factor / self.factor, jnp.finfo(point.dtype).max)
+        inverse = 1 / self.factor  # it leaves the solver's loop, and a division would not
+        steps = jnp.minimum(step * inverse * inverse, jnp.finfo(point.dtype).max)
         steps = jnp.broadcast_to(steps, point.shape)
-        moved = self.penalty.prox(self.penalised(point / self.factor).T, steps.T, lam).T
+        moved = self.penalty.prox(self.penalised(point * inverse).T, steps.T, lam).T
         moved = moved * self.factor
         return self.clip(moved if self.free is None else jnp.where(self.free, point, moved))
 

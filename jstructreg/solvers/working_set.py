@@ -18,7 +18,8 @@ from jstructreg.solvers.term import Term
 
 STRIDE = 0.3
 """A stretch lowers lam by at most this factor; a distant lam is reached by way of others."""
-MAX_RETRIES = 24
+MAX_FAILURES = 40
+"""Rounds that may keep nothing, besides one for each lam, before the block is given up."""
 _NEEDED, _TRIED = 1e30, 1e20
 
 
@@ -39,6 +40,8 @@ class _Progress(NamedTuple):
     priority: Array
     """Each column's claim to a slot. Above 1, it is expected to enter."""
     retries: Array
+    """The failures since the last success."""
+    failures: Array
     n_steps: Array
     """Those spent on the way to the next lam."""
 
@@ -64,7 +67,7 @@ def on_working_set(
     goals = jnp.where(answered, jnp.min(jnp.where(answered, trend.lam, padded)), padded)
 
     def levels_after(count: Array, trend: Trend, retries: Array) -> Array:
-        stride = STRIDE ** (0.5**retries if solver.needs_optimum else 1)
+        stride = STRIDE ** (0.5 ** retries.astype(lams.dtype) if solver.needs_optimum else 1)
         floor = jnp.where(jnp.isinf(problem.top), 0, trend.lam * stride - 1e-7 * problem.top)
         return jnp.maximum(span(goals, count, stretch), floor)
 
@@ -74,7 +77,7 @@ def on_working_set(
         own_lams = jnp.where(reached, span(padded, now.count, stretch), levels)
 
         needed = now.priority >= _NEEDED
-        crowded = (jnp.sum(needed) > 0.9 * slots) | (now.retries > MAX_RETRIES)
+        crowded = (jnp.sum(needed) > 0.9 * slots) | (now.failures > MAX_FAILURES + len(lams))
         outside = now.block.outside(p)
         hopeful = jnp.minimum(jnp.sum(outside & (now.priority > 0.9)), 32 + jnp.sum(needed))
         newcomers = jnp.where(crowded, 0, jnp.maximum(hopeful, jnp.sum(outside & needed)))
@@ -122,6 +125,7 @@ def on_working_set(
             block,
             _priority(term, trend, end, pick(points, failure), entry(levels, failure)),
             retries,
+            now.failures + (kept == 0),
             jnp.where(done == 0, solutions.n_steps[0], 0),
         )
 
@@ -134,6 +138,7 @@ def on_working_set(
         trend,
         Block.empty(model.design, slots),
         _priority(term, trend, end, trend.point, end),
+        zero,
         zero,
         zero,
     )
