@@ -57,8 +57,10 @@ def sparse_dot(coef: Array, matrix: Array) -> Array:
 @custom_vmap
 def _by_rows(coef: Array, matrix: Array) -> Array:
     def note(found: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        j, rows, count = found
-        return j + 1, with_entry(rows, count, j), count + (entry(coef, j) != 0)
+        first, rows, count = found
+        for j in (first + i for i in range(4)):
+            rows, count = with_entry(rows, count, j), count + (entry(padded, j) != 0)
+        return first + 4, rows, count
 
     def add(state: tuple[Array, Array]) -> tuple[Array, Array]:
         first, total = state
@@ -67,6 +69,7 @@ def _by_rows(coef: Array, matrix: Array) -> Array:
             total += lax.select(k < count, entry(coef, j), nothing) * entry(matrix, j)
         return first + _UNROLL, total
 
+    padded = jnp.pad(coef, (0, -len(coef) % 4))
     zero, nothing = jnp.int32(0), jnp.zeros((), coef.dtype)
     empty = zero, jnp.zeros(len(coef) + _UNROLL, "int32"), zero
     _, rows, count = lax.while_loop(lambda found: found[0] < len(coef), note, empty)

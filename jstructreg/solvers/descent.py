@@ -73,5 +73,5 @@ def descend(
         return (trend, step_sizes[-1]), solutions
 
     padded = jnp.pad(lams, (0, -len(lams) % window), mode="edge").reshape(-1, window)
-    _, solutions = lax.scan(advance, (trend, jnp.ones_like(trend.lam)), padded)
+    _, solutions = lax.scan(advance, (trend, jnp.float32(1)), padded)
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: len(lams)], solutions)

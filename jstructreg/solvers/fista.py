@@ -7,6 +7,9 @@ quadratic, so the curvature along the last two moves comes free, and replaces th
 - The point ahead minimises the objective's model over the plane of the two moves. That takes
   about two thirds of the steps of the best fixed rule for the inertia.
 - A step that cannot be shown to descend is undone, and the inertia restarts.
+
+All but the prox works in float32, on the move away from the start. Its rounding error shrinks with
+that move, so a second call from the first one's end reaches the full precision of the data.
 """
 
 from typing import NamedTuple
@@ -15,74 +18,103 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.backend.arrays import choose, reduce_together
-from jstructreg.solvers.least_squares import Point, Product
+from jstructreg.solvers.least_squares import Point, Quadratic
 from jstructreg.solvers.term import Term
 
-HESSIAN_NOISE = 2e-7
-"""The float32 Hessian's error in one coordinate, for each unit of distance from the start."""
+NOISE = 3e-7
+"""Float32's error in one coordinate, for each unit of distance from the start."""
+
+
+class Move(NamedTuple):
+    """A change in the coefficients, and its product with the Hessian."""
+
+    change: Array
+    bend: Array
 
 
 class Iterate(NamedTuple):
-    coef: Array
-    pull: Array
-    ahead: Array
+    candidate: Array
+    """The coefficients that the last step gave, with their exact zeros."""
+    best: Move
+    ahead: Move
     """The extrapolated point that the next step starts from."""
-    pull_ahead: Array
     step_size: Array
     max_inertia: Array
-    """0 after a restart, when ``ahead`` is ``coef``; it grows with each success."""
+    """0 after a restart, when ``ahead`` is ``best``; it grows with each success."""
     distance: Array
     n_steps: Array
     solved: Array
 
 
+class Outcome(NamedTuple):
+    coef: Array
+    step_size: Array
+    n_steps: Array
+    solved: Array
+
+
 def fista(
-    hessian: Product,
+    model: Quadratic,
     term: Term,
     lam: Array,
     start: Point,
     step_size: Array,
     target: Array,
     budget: Array,
-) -> Iterate:
-    """Minimise ``move @ hessian(move) / 2 - start.pull @ move + term(start.coef + move)``.
+) -> Outcome:
+    """Minimise until no coordinate of the objective's subgradient is above its ``target``."""
+    # Moves are measured in a unit that keeps their squares within the range of float32.
+    unit = jnp.where(model.origin.loss > 0, 1e-6 * jnp.sqrt(model.origin.loss), 1)
 
-    It stops when no coordinate of the objective's subgradient is above its ``target``.
-    """
+    def narrow(values: Array) -> Array:
+        return (values * (1 / unit)).astype("float32")
+
+    def widen(values: Array) -> Array:
+        return unit * values.astype(unit.dtype)
 
     def advance(now: Iterate) -> Iterate:
-        t = now.step_size
-        coef = term.prox(now.ahead + t * now.pull_ahead, t, lam)
-        pull = start.pull - hessian(coef - start.coef)
+        t, step = now.step_size, now.step_size.astype(unit.dtype)
+        point = start.coef + step * start.pull + widen(now.ahead.change - t * now.ahead.bend)
+        candidate = term.prox(point, step, lam)
+        change = narrow(candidate - start.coef)
+        new = Move(change, model.rough_hessian(change))
 
-        # s is the proximal step, m the move since the last point, and H the Hessian.
+        # s is the proximal step, m the move since the best point, and H the Hessian.
         # Minus a subgradient of the objective at the new point is s / t - H s.
-        s, Hs, m, Hm = coef - now.ahead, now.pull_ahead - pull, coef - now.coef, now.pull - pull
-        beyond = jnp.abs(s - t * Hs) - t * (target + HESSIAN_NOISE * now.distance)
-        shortfall, travel = beyond + jnp.abs(beyond), (coef - start.coef) ** 2
+        (s, Hs), (m, Hm) = (map(jnp.subtract, new, old) for old in (now.ahead, now.best))
+        beyond = jnp.abs(s - t * Hs) - t * narrow_target - NOISE * now.distance * (t + 0.1)
         ss, sm, sHs, sHm, mHm, shortfall, travel = reduce_together(
-            [s * s, s * m, s * Hs, m * Hs, m * Hm, shortfall, travel]
+            [s * s, s * m, s * Hs, m * Hs, m * Hm, beyond + jnp.abs(beyond), change * change]
         )
         slope_s, slope_m = ss / t - sHs, sm / t - sHm
-        solved, cautious = shortfall == 0, t * sHs <= ss
+        solved, cautious = shortfall == 0, (t * sHs <= ss) | (t <= safe_step)
         accept = solved | jnp.where(now.max_inertia == 0, cautious, slope_m + mHm / 2 >= 0)
 
         max_inertia = jnp.maximum(1.5 * now.max_inertia, 1.5)
-        area = sHs * mHm - sHm**2
-        inertia = jnp.clip((slope_m * sHs - slope_s * sHm) / area, 0, max_inertia)
-        inertia = jnp.where(area > 1e-5 * sHs * mHm, inertia, 0)
+        overlap = sHm / sHs
+        across = mHm - overlap * sHm
+        inertia = jnp.clip((slope_m - overlap * slope_s) / across, 0, max_inertia)
+        inertia = jnp.where(across > 1e-4 * mHm, inertia, 0)
         # Beyond 1, this would magnify the rounding error that Hs carries from step to step.
-        stretch = jnp.where(sHs > 0, jnp.clip((slope_s - inertia * sHm) / sHs, -1, 1), 0)
-        ahead, pull_ahead = coef + stretch * s + inertia * m, pull - stretch * Hs - inertia * Hm
+        stretch = jnp.where(sHs > 0, jnp.clip(slope_s / sHs - inertia * overlap, -1, 1), 0)
+        ahead = Move(change + stretch * s + inertia * m, new.bend + stretch * Hs + inertia * Hm)
         return Iterate(
-            *choose(accept, (coef, pull, ahead, pull_ahead), (now.coef, now.pull) * 2),
-            jnp.where(cautious, jnp.minimum(1.1 * t, 4), 0.8 * ss / sHs),
+            candidate,
+            *choose(accept, (new, ahead), (now.best, now.best)),
+            jnp.where(cautious, jnp.minimum(1.1 * t, 4), jnp.fmax(0.8 * ss / sHs, safe_step)),
             jnp.where(accept, jnp.minimum(max_inertia, 100), 0),
             jnp.sqrt(travel),
             now.n_steps + 1,
             solved,
         )
 
-    zero, step_size = jnp.zeros_like(step_size), jnp.maximum(step_size, 0.05)
-    first = Iterate(*start[:2], *start[:2], step_size, zero, zero, jnp.int32(0), jnp.array(False))
-    return lax.while_loop(lambda now: ~now.solved & (now.n_steps < budget), advance, first)
+    narrow_target = narrow(target)
+    safe_step = 1 / start.coef.shape[-1]  # the columns have unit length
+    zero, still = jnp.float32(0), Move(*[jnp.zeros(start.coef.shape, "float32")] * 2)
+    step_size = jnp.maximum(step_size, 0.05)
+    first = Iterate(start.coef, still, still, step_size, zero, zero, jnp.int32(0), jnp.array(False))
+    end = lax.while_loop(lambda now: ~now.solved & (now.n_steps < budget), advance, first)
+    best = start.coef + widen(end.best.change)
+    best = jnp.where(jnp.abs(best) < NOISE * jnp.abs(start.coef), 0, best)
+    coef = jnp.where(end.max_inertia > 0, end.candidate, best)
+    return Outcome(coef, end.step_size, end.n_steps, end.solved)

@@ -28,18 +28,12 @@ class Quadratic(NamedTuple):
     evaluate: Callable[[Array], Point]
     hessian: Product
     rough_hessian: Product
-    """In float32. It only ever acts on a correction to a point, so its rounding error shrinks
-    with the correction, and the fit still reaches the full precision of the data."""
+    """The same in float32."""
 
     @classmethod
-    def of(cls, origin: Point, hessian: Product, in_float32: Product) -> "Quadratic":
-        unit = jnp.where(origin.loss > 0, jnp.sqrt(origin.loss), 1)
-
+    def of(cls, origin: Point, hessian: Product, rough_hessian: Product) -> "Quadratic":
         def evaluate(coef: Array) -> Point:
             return infer_loss(origin, coef, origin.pull - hessian(coef))
-
-        def rough_hessian(move: Array) -> Array:
-            return in_float32((move * (1 / unit)).astype("float32")).astype(unit.dtype) * unit
 
         return cls(origin, evaluate, hessian, rough_hessian)
 

@@ -75,7 +75,7 @@ def refine(model: Quadratic, term: Term, stopping: Stopping, lam: Array, start: 
         target = accuracy * _pull_size(model, term, now.point, level)
         target += rounding(model.origin, now.point.coef)
         budget = jnp.where(now.trusted, 0, jnp.minimum(max_steps - now.n_steps, ROUND_STEPS))
-        end = fista(model.rough_hessian, term, level, now.point, now.step_size, target, budget)
+        end = fista(model, term, level, now.point, now.step_size, target, budget)
 
         point = settle(model, term, model.evaluate(term.clip(end.coef)))
         certificate = certify(model.origin, term, point, lam, tol)
@@ -144,7 +144,7 @@ def confirm(
         lam: Array, point: Point, n_steps: Array, pending: Array
     ) -> tuple[Point, Certificate, Array]:
         own = stopping._replace(max_steps=jnp.where(pending, stopping.max_steps, 0))
-        start = Start(point, lam, ~pending, jnp.ones_like(lam), n_steps)
+        start = Start(point, lam, ~pending, jnp.float32(1), n_steps)
         return refine(model.quadratic(), term, own, lam, start)[:3]
 
     def mend_all(found: tuple[Point, Certificate, Array]) -> tuple[Point, Certificate, Array]:
