@@ -18,7 +18,7 @@ PATIENCE = 3.0  # a peer's call is killed at this many times the best peer's tim
 GRACE = 1.0  # plus these seconds, as a restart costs about that
 CONTENDING = 1.5  # a peer this much slower than the best gets no tighter tolerance
 STEADY = 1.0  # seconds; a longer call is timed only once
-LONGEST_CALL = 120.0  # seconds
+LONGEST_CALL = 30.0  # seconds; no peer's call runs longer
 
 
 def log(line: str) -> None:
@@ -89,12 +89,13 @@ class Race:
         return (self.time(who, run, best) or run).seconds > CONTENDING * best
 
     def _call(self, who: Contestant, tol: float | None, best: float, repeat: bool) -> Run | None:
-        if self._killed_at.get(who.name, 0) > CONTENDING * best:
+        killed_at = self._killed_at.get(who.name, 0)
+        if killed_at > CONTENDING * best or killed_at >= LONGEST_CALL:
             return None
         # In a batch a peer runs on one thread, and is credited with perfect scaling.
         credit = CORES if who.is_peer and self.case.is_batch else 1
         scale = credit * (self._sample if who.is_peer else len(self.case.Y))
-        limit = min(PATIENCE * best * scale + GRACE, LONGEST_CALL)
+        limit = min(PATIENCE * best * scale + GRACE, LONGEST_CALL * (1 if who.is_peer else 10))
         request = Request(who.entry, who.options, self._file, self._sample, tol, repeat, limit)
         run = self.processes.ask(who, request, CORES // credit)
         line = f"  {who.name:38} tol {tol!s:6}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from benchmarks import markdown as md
 from benchmarks.protocol import Contestant, Run
-from benchmarks.race import ACCURACIES, Race
+from benchmarks.race import ACCURACIES, LONGEST_CALL, Race
 
 CERTIFIED = 1e-12
 
@@ -108,10 +108,11 @@ class Versus:
                 timings = result.timings[level]
                 ours = timings.get(lane.contestant.name)
                 peer = min(names & set(timings), key=lambda n: timings[n].seconds, default="")
-                ratio = _seconds(timings.get(peer)) / _seconds(ours)
+                ratio = min(_seconds(timings.get(peer)), LONGEST_CALL) / _seconds(ours)
                 ratios[level].append(ratio)
-                theirs = _at_tol(timings.get(peer))
-                rows.append([case, level, _at_tol(ours), peer, theirs, md.ratio(ratio)])
+                theirs = _at_tol(timings[peer]) if peer else f"over {LONGEST_CALL:g} s"
+                speed_up = ("" if peer else "over ") + md.ratio(ratio)
+                rows.append([case, level, _at_tol(ours), peer or "none", theirs, speed_up])
         header = [
             "case",
             "accuracy",

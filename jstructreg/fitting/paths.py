@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jstructreg.backend.rules import Rule, enforce, non_negative
+from jstructreg.backend.rules import enforce, non_negative
 from jstructreg.fitting.grid import Grid, require_count
 from jstructreg.fitting.program import Estimates, Prepared, plan_for, run
 from jstructreg.fitting.task import Task, shaped
 from jstructreg.solvers.plan import Plan
-from jstructreg.solvers.solve import solve
 from jstructreg.solvers.refine import Stopping
+from jstructreg.solvers.solve import solve
 
 TOL = 1e-4
 MAX_STEPS = 50_000

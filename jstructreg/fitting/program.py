@@ -19,9 +19,9 @@ from jstructreg.solvers.certificate import Status
 from jstructreg.solvers.least_squares import LeastSquares
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.problem import Problem
+from jstructreg.solvers.refine import Solution
 from jstructreg.solvers.spectral import Spectrum
 from jstructreg.solvers.term import Term
-from jstructreg.solvers.refine import Solution
 
 
 class Estimates(NamedTuple):

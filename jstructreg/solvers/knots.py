@@ -50,7 +50,8 @@ def find_knots(problem: Problem, max_knots: int) -> Knots:
 
     def step(trail: _Trail) -> _Trail:
         knot = homotopy.next_knot(stairs, trail.walk)
-        walk = homotopy.cross(stairs, trail.walk, knot, design.gram_row)
+        sweep = trail.walk.tableau.plan(knot.column, design.gram_row(knot.column))
+        walk = homotopy.cross(stairs, trail.walk, knot, sweep)
         is_knot = jnp.any(walk.piece != trail.walk.piece) | (knot.lam == 0)
         is_new = is_knot & (knot.lam < trail.lams[trail.count - 1] * (1 - 8 * epsilon(top)))
         # Read from the side on which its coordinate is held, so that a zero is exact.

@@ -1,11 +1,13 @@
 """Which method solves a problem, and in what sizes. Only shapes and the device decide."""
 
+import math
 from typing import Literal, NamedTuple
 
 from jstructreg.backend import device
 from jstructreg.penalties import Penalty
 
-Method = Literal["fista", "homotopy", "spectral"]
+Method = Literal["fista", "homotopy", "hybrid", "spectral"]
+"""The hybrid takes FISTA down the Lasso's path, and turns to the homotopy if that gets slow."""
 
 SMALL_GRAM = 1024
 """A Gram matrix this wide is cheap enough to form even when it is larger than X."""
@@ -22,7 +24,8 @@ def exact_method(penalty: Penalty, bounded: bool) -> Method | None:
 def fastest_method(exact: Method | None, n: int, p: int) -> Method:
     """The exact methods cost the cube of the rank, so FISTA overtakes them on large problems."""
     if exact == "homotopy":
-        return exact if min(n, p) <= (640 if p <= SMALL_GRAM else 256) else "fista"
+        small = min(n, p) <= (SMALL_GRAM if p <= SMALL_GRAM else 400)
+        return exact if small else "hybrid" if device.on_cpu() else "fista"
     return exact if exact is not None and min(n, p) <= 2048 else "fista"
 
 
@@ -57,7 +60,8 @@ class Plan(NamedTuple):
         if self.method == "fista" and (self.degree == 2 or not device.on_cpu()):
             return 0
         room = 3 * self.n // 2 + 96 if self.degree == 1 else min(2 * self.n, self.n + 2048) + 384
-        return min(room, self.p)
+        affordable = max(4096, math.isqrt(self.n * self.p // 8))
+        return min(room, affordable, self.p)
 
     @property
     def stretch(self) -> int:
@@ -67,7 +71,7 @@ class Plan(NamedTuple):
     def forms_gram(self, uses: int) -> bool:
         """Whether the whole Gram matrix repays its cost over ``uses`` paths."""
         fits = uses * self.n_lams * self.responses
-        if self.p > max(SMALL_GRAM, 2 * self.n) or self.n_lams == 0:
+        if self.p > max(SMALL_GRAM, 2 * self.n) or self.n_lams == 0 or self.method == "hybrid":
             return False
         return self.p <= max(256, 8 * fits if self.p > 2 * self.n else 12 * fits)
 

@@ -1,17 +1,18 @@
 """A path on a working set: solve a stretch of lams on a few columns, then check them on all."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.backend.arrays import choose, divide, entry, pick, span
+from jstructreg.backend.arrays import choose, divide, entry, epsilon, pick, span
 from jstructreg.design import Block
 from jstructreg.solvers.certificate import Certificate
-from jstructreg.solvers.descent import Trend
-from jstructreg.solvers.least_squares import Point
+from jstructreg.solvers.descent import Trend, descend
+from jstructreg.solvers.homotopy import walk_responses
+from jstructreg.solvers.least_squares import Point, Quadratic
+from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.problem import FarEnd, Problem
 from jstructreg.solvers.refine import Solution, Stopping, confirm
 from jstructreg.solvers.term import Term
@@ -21,15 +22,6 @@ STRIDE = 0.3
 MAX_FAILURES = 40
 """Rounds that may keep nothing, besides one for each lam, before the block is given up."""
 _NEEDED, _TRIED = 1e30, 1e20
-
-
-class BlockSolver(NamedTuple):
-    solve: Callable[[Block, Trend, Array, Array], tuple[Array, Array]]
-    """From (block, trend, lams, max_steps) to the block's coefficients and the step counts."""
-    slack: Array | float
-    """How far, relative to lam, a column outside the block may pass its limit."""
-    needs_optimum: bool
-    """Whether it can only start from a point on the path."""
 
 
 class _Progress(NamedTuple):
@@ -44,6 +36,8 @@ class _Progress(NamedTuple):
     failures: Array
     n_steps: Array
     """Those spent on the way to the next lam."""
+    exact: Array
+    """Whether the homotopy solves the block. It can only start from a point on the path."""
 
 
 def on_working_set(
@@ -52,22 +46,20 @@ def on_working_set(
     stopping: Stopping,
     trend: Trend,
     lams: Array,
-    solver: BlockSolver,
-    slots: int,
-    stretch: int,
+    plan: Plan,
 ) -> Solution:
     """Solve at falling lams. The lams before the first that missed a column are kept.
 
     If the columns in use outgrow the slots, FISTA takes the rest of the path on all of them.
     """
     model, term = problem.model, problem.term
-    p = model.design.shape[1]
+    p, slots, stretch = plan.p, plan.slots, plan.stretch
     padded = jnp.pad(lams, (0, stretch), mode="edge")
     answered = padded <= far_end.reach
     goals = jnp.where(answered, jnp.min(jnp.where(answered, trend.lam, padded)), padded)
 
     def levels_after(count: Array, trend: Trend, retries: Array) -> Array:
-        stride = STRIDE ** (0.5 ** retries.astype(lams.dtype) if solver.needs_optimum else 1)
+        stride = STRIDE ** (0.5 ** retries.astype(lams.dtype) if plan.method != "fista" else 1)
         floor = jnp.where(jnp.isinf(problem.top), 0, trend.lam * stride - 1e-7 * problem.top)
         return jnp.maximum(span(goals, count, stretch), floor)
 
@@ -83,14 +75,17 @@ def on_working_set(
         newcomers = jnp.where(crowded, 0, jnp.maximum(hopeful, jnp.sum(outside & needed)))
         block = now.block.admit(model.design, now.priority, newcomers)
         budget = jnp.where(crowded, 0, stopping.max_steps - now.n_steps)
-        coef, n_steps = solver.solve(block, now.trend, levels, budget)
+        coef, n_steps = _solve_block(
+            problem, plan, block, now.trend, levels, stopping._replace(max_steps=budget), now.exact
+        )
         n_steps += jnp.where(jnp.arange(stretch) == 0, now.n_steps, 0)
 
         points = jax.vmap(model.complete)(block.spread(coef, p), block.times(coef))
         points = far_end.replace(
             own_lams, choose(crowded, jax.vmap(now.trend.guess)(levels), points)
         )
-        entering = jax.vmap(_urge, (None, 0, 0))(term, points, own_lams) > 1 + solver.slack
+        slack = epsilon(lams) ** 0.7 + jnp.where(now.exact, 0, stopping.tol / 2)
+        entering = jax.vmap(_urge, (None, 0, 0))(term, points, own_lams) > 1 + slack
         missed = jnp.any(entering & block.outside(p), axis=1) & (own_lams > far_end.reach)
         lost = jnp.cumsum(missed & ~crowded & (n_steps < stopping.max_steps)) > 0
         points, solutions = confirm(
@@ -102,15 +97,20 @@ def on_working_set(
             n_steps,
             guessed=crowded,
             excused=lost,
-            lockstep=not solver.needs_optimum,
+            lockstep=plan.method != "homotopy",
         )
 
         kept, done = jnp.sum(~lost, dtype="int32"), jnp.sum(~lost & reached, dtype="int32")
-        usable = kept if solver.needs_optimum else jnp.maximum(kept, 1)
+        usable = jnp.where(now.exact, kept, jnp.maximum(kept, 1))
         trend = now.trend
         for i in (usable - 2, usable - 1):
             at = jnp.maximum(i, 0)
             trend = choose(i >= 0, trend.extend(entry(levels, at), pick(points, at)), trend)
+        exact = now.exact
+        if plan.method == "hybrid":
+            # The homotopy takes about as long over a stretch as two FISTA steps for each column.
+            exact |= jnp.sum(n_steps) > 2 * jnp.sum(needed) + 300
+            trend = choose(exact & ~now.exact, Trend.at_rest(problem.top, problem.null), trend)
         count, retries = now.count + done, jnp.where(kept > 0, 0, now.retries + 1)
         failure = jnp.minimum(kept, stretch - 1)
         end = levels_after(count, trend, retries)[-1]
@@ -127,6 +127,7 @@ def on_working_set(
             retries,
             now.failures + (kept == 0),
             jnp.where(done == 0, solutions.n_steps[0], 0),
+            exact,
         )
 
     zero, blank = jnp.int32(0), jnp.zeros_like(padded)
@@ -141,9 +142,41 @@ def on_working_set(
         zero,
         zero,
         zero,
+        jnp.array(plan.method == "homotopy"),
     )
     last = lax.while_loop(lambda now: now.count < len(lams), advance, first)
     return jax.tree.map(lambda x: x[: len(lams)], last.solutions)
+
+
+def _solve_block(
+    problem: Problem,
+    plan: Plan,
+    block: Block,
+    trend: Trend,
+    lams: Array,
+    stopping: Stopping,
+    exact: Array,
+) -> tuple[Array, Array]:
+    """The coefficients in the block's slots at these lams, and the step counts."""
+
+    def restrict(point: Point) -> Point:
+        return Point(block.take(point.coef), block.take(point.pull), point.loss)
+
+    term = problem.term.restrict(block.columns)
+    trend = trend._replace(point=restrict(trend.point), earlier=restrict(trend.earlier))
+
+    def by_homotopy() -> tuple[Array, Array]:
+        null, start = restrict(problem.null), trend[:2]
+        return walk_responses(block.gram, plan.n, term, null, *start, lams, stopping.max_steps)
+
+    def by_fista() -> tuple[Array, Array]:
+        model = Quadratic.of_gram(restrict(problem.model.origin), block.gram)
+        solution = descend(model, term, stopping._replace(tol=0.9 * stopping.tol), trend, lams)
+        return solution.coef, solution.n_steps
+
+    if plan.method == "hybrid":
+        return lax.cond(exact, by_homotopy, by_fista)
+    return by_fista() if plan.method == "fista" else by_homotopy()
 
 
 def _by_column(values: Array) -> Array:
