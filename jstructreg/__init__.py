@@ -1,11 +1,21 @@
 """Certified, batched structured regression in JAX."""
 
+from jstructreg import theory
+from jstructreg.estimators.adaptive import adaptive_lasso
+from jstructreg.estimators.constrained import fit_constrained
+from jstructreg.estimators.refit import gauss_lasso, refit
+from jstructreg.estimators.scaled import scaled_lasso
 from jstructreg.fitting.api import fit, lambda_max, path
 from jstructreg.fitting.exact import ExactPath, exact_path
 from jstructreg.fitting.report import ConvergenceWarning
 from jstructreg.fitting.result import Fit
 from jstructreg.losses import Loss, Squared
 from jstructreg.penalties import ElasticNet, Lasso, Penalty, Ridge
+from jstructreg.selection.criteria import information_criterion
+from jstructreg.selection.cross_validation import cross_validate
+from jstructreg.selection.linselect import linselect
+from jstructreg.selection.result import Selection
+from jstructreg.selection.stability import Stability, stability_selection
 from jstructreg.solvers.certificate import Status
 
 __all__ = [
@@ -17,10 +27,22 @@ __all__ = [
     "Loss",
     "Penalty",
     "Ridge",
+    "Selection",
     "Squared",
+    "Stability",
     "Status",
+    "adaptive_lasso",
+    "cross_validate",
     "exact_path",
     "fit",
+    "fit_constrained",
+    "gauss_lasso",
+    "information_criterion",
     "lambda_max",
+    "linselect",
     "path",
+    "refit",
+    "scaled_lasso",
+    "stability_selection",
+    "theory",
 ]

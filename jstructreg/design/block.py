@@ -24,7 +24,7 @@ class Block(NamedTuple):
         zeros = jnp.zeros((slots, n), dtype), jnp.zeros((slots, slots), dtype)
         return cls(jnp.full(slots, p, "int32"), *zeros)
 
-    def take(self, values: Array, fill: float = 0) -> Array:
+    def take(self, values: Array, fill: float | bool = 0) -> Array:
         """From a value for each column to one for each slot."""
         return values.at[..., self.columns].get(mode="fill", fill_value=fill)
 

@@ -1,7 +1,5 @@
 """``fit``, ``path`` and ``lambda_max``."""
 
-# ruff: noqa: B008  # penalties and losses are frozen, so they are safe as defaults
-
 from typing import Any
 
 import jax.numpy as jnp

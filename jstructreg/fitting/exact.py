@@ -14,7 +14,7 @@ from jstructreg.backend.rules import enforce, non_negative
 from jstructreg.fitting.convert import as_array, cast
 from jstructreg.fitting.grid import require_count
 from jstructreg.fitting.paths import TOL
-from jstructreg.fitting.program import Estimates, Prepared, Units, plan_for, run
+from jstructreg.fitting.program import Estimates, Prepared, Solved, Units, flagged, plan_for, run
 from jstructreg.fitting.report import report, warn
 from jstructreg.fitting.result import Fit, Model
 from jstructreg.fitting.task import Task, make_task
@@ -45,7 +45,7 @@ class _Curve(NamedTuple):
         n_steps = jnp.sum(self.knots.lams > lams[:, None], axis=1, dtype="int32")
         solution = Solution(points.coef, certificate, jnp.minimum(n_steps, self.knots.count))
         valid = self.valid & (lams >= 0) & (lams < jnp.inf)
-        return self.units.estimates(self.term, solution, status, lams, valid)
+        return self.units.estimates(self.term, Solved(lams, solution, flagged(status, valid)))
 
 
 @jax.tree_util.register_dataclass
@@ -107,7 +107,7 @@ def _program(task: Task, max_knots: int) -> tuple[_Curve, Estimates]:
 def exact_path(
     X: Any,
     y: Any,
-    penalty: Penalty = Lasso(),  # noqa: B008
+    penalty: Penalty = Lasso(),
     *,
     max_knots: int | None = None,
     intercept: bool = True,

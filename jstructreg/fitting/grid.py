@@ -49,6 +49,13 @@ class Grid(NamedTuple):
             enforce([rule])
         return cls(Count(n_lams), None, lam_min_ratio)
 
+    @classmethod
+    def of_lam(cls, task: Task, lam: Any) -> "Grid":
+        """For a ``lam`` that may be one number or a grid."""
+        lam = as_array("lam", lam)
+        grid = cls.of(task, lam if lam.ndim else lam[None])
+        return grid if lam.ndim else grid._replace(zeros=Count(1))
+
     def resolve(self, problem: Problem) -> Array:
         """The default grid is geometric from ``lambda_max``, or spans the spectrum without one."""
         if self.lams is not None:

@@ -1,5 +1,6 @@
 """A path as one compiled program."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,14 +11,16 @@ from jax import Array
 
 from jstructreg.backend.rules import enforce, non_negative
 from jstructreg.fitting.grid import Grid, require_count
-from jstructreg.fitting.program import Estimates, Prepared, plan_for, run
+from jstructreg.fitting.program import Estimates, Prepared, Solved, flagged, plan_for, run
 from jstructreg.fitting.task import Task, shaped
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.refine import Stopping
-from jstructreg.solvers.solve import solve
+from jstructreg.solvers.solve import solve, warm_start
 
 TOL = 1e-4
 MAX_STEPS = 50_000
+EVERY_FIT = 2**30
+"""As ``polish``: make each support exact, however large."""
 
 
 class Request(NamedTuple):
@@ -28,42 +31,69 @@ class Request(NamedTuple):
     init: Any = None
 
 
-def stopping_rule(task: Task, tol: Any = TOL, max_steps: Any = MAX_STEPS) -> Stopping:
+def stopping_rule(
+    task: Task, tol: Any = TOL, max_steps: Any = MAX_STEPS, polish: int | None = None
+) -> Stopping:
     tol = shaped("tol", tol, task.dtype, ())
     enforce([non_negative("tol", tol)])
     if not isinstance(max_steps, Array):
         require_count("max_steps", max_steps)
         max_steps = min(max_steps, 2**30)
-    return Stopping(tol, shaped("max_steps", max_steps, np.dtype("int32"), ()))  # type: ignore[arg-type]
+    steps: Any = shaped("max_steps", max_steps, np.dtype("int32"), ())
+    return Stopping(tol, steps, None if polish is None else np.int32(polish))  # type: ignore[arg-type]
 
 
-def solve_request(plan: Plan, prepared: Prepared, request: Request) -> Estimates:
-    """Solve at each lam of the grid, and return them in the grid's order."""
+def in_order(keys: Array, function: Callable[..., Any], *arrays: Any) -> Any:
+    """Apply a function to arrays sorted by rising key, and put its results back in their order."""
+    if len(keys) == 1:
+        return function(*arrays)
+    order = jnp.argsort(keys)
+    place = jnp.zeros_like(order).at[order].set(jnp.arange(len(keys)))
+    return jax.tree.map(lambda x: x[place], function(*jax.tree.map(lambda x: x[order], arrays)))
+
+
+def solve_request(
+    plan: Plan,
+    prepared: Prepared,
+    request: Request,
+    then: Callable[[Solved], Any] = lambda same: same,
+) -> Any:
+    """Solve at each lam of the grid. ``then`` sees them falling, and the result is in its order."""
     problem, units, valid = prepared
-    lams = request.grid.resolve(problem)
-    valid &= (lams >= 0) & (lams < jnp.inf) & (request.stopping.tol >= 0)
-    init = request.init
+    grid, stopping, init = request
+    lams = grid.resolve(problem)
+    valid &= (lams >= 0) & (lams < jnp.inf) & (stopping.tol >= 0)
+    safe = jnp.where(valid, lams, jnp.where(jnp.isfinite(problem.top), problem.top, 0) + 1)
+    trend = None
     if init is not None:
         valid &= jnp.all(jnp.isfinite(init))
         usable = (problem.model.design.norm > 0) & jnp.isfinite(problem.term.weights())
         init = jnp.where(usable & valid[0], init.T * units.scale, 0)
+        trend = warm_start(problem, plan, safe[0], init)
 
-    safe = jnp.where(valid, lams, jnp.where(jnp.isfinite(problem.top), problem.top, 0) + 1)
-    given = request.grid.lams is not None
-    order = jnp.argsort(-safe) if given and len(lams) > 1 else slice(None)
-    stopping = request.stopping._replace(max_steps=request.stopping.max_steps * jnp.any(valid))
-    solution = solve(problem, plan, safe[order], stopping, init, bool(request.grid.zeros))
-    if not isinstance(order, slice):
-        place = jnp.zeros_like(order).at[order].set(jnp.arange(len(lams)))
-        solution = jax.tree.map(lambda x: x[place], solution)
-    return units.estimates(problem.term, solution, solution.status(request.stopping), lams, valid)
+    def falling(lams: Array, safe: Array, valid: Array) -> Any:
+        _, solution = solve(
+            problem, plan, safe, stopping.unless(~jnp.any(valid)), trend, bool(grid.zeros)
+        )
+        return then(Solved(lams, solution, flagged(solution.status(stopping), valid)))
+
+    arrays = lams, safe, valid
+    return falling(*arrays) if grid.lams is None else in_order(-safe, falling, *arrays)
+
+
+def first(tree: Any, single: bool = True) -> Any:
+    """A single fit is a path of one lam."""
+    return jax.tree.map(lambda x: x[0], tree) if single else tree
 
 
 @partial(jax.jit, static_argnames="single")
 def path_program(task: Task, request: Request, single: bool = False) -> Estimates:
     plan = plan_for(task, request.grid.size)
-    estimates = run(task, plan, partial(solve_request, plan), request)
-    return jax.tree.map(lambda x: x[0], estimates) if single else estimates
+
+    def path(prepared: Prepared, request: Request) -> Estimates:
+        return prepared.estimates(solve_request(plan, prepared, request))
+
+    return first(run(task, plan, path, request), single)
 
 
 @jax.jit

@@ -55,24 +55,38 @@ class Units(NamedTuple):
             term.blocked(solved, solved) & (solved != 0), wall, jnp.clip(coef, *self.bounds)
         )
 
-    def estimates(
-        self, term: Term, solution: Solution, status: Array, lams: Array, valid: Array
-    ) -> Estimates:
-        """One entry for each lam. Those that are not ``valid`` hold no plausible number."""
-        solved = solution.coef
-        coef = self.coef(term, solved)
+    def solver_coef(self, coef: Array) -> Array:
+        """The other way, from (lams, p) or (lams, p, q)."""
+        return jnp.moveaxis(coef, 1, -1) * self.scale
+
+    def estimates(self, term: Term, solved: "Solved") -> Estimates:
+        """The user's view of each fit. One with bad input holds no plausible number."""
+        lams, solution, status = solved
+        coef = self.coef(term, solution.coef)
         intercept = self.y_mean - dot(coef, self.X_mean)
         numbers = jnp.moveaxis(coef, -1, 1), intercept, *solution.certificate[:2]
+        valid = status != Status.BAD_INPUT
         coef, intercept, objective, gap = (choose(valid, x, jnp.nan) for x in numbers)
-        status = jnp.where(valid, status, jnp.int32(Status.BAD_INPUT))
-        df = jnp.sum(term.active(solved).reshape(len(lams), -1), axis=1, dtype="int32")
+        df = jnp.sum(term.active(solution.coef).reshape(len(lams), -1), axis=1, dtype="int32")
         return Estimates(coef, intercept, lams, objective, gap, status, solution.n_steps, df)
+
+
+class Solved(NamedTuple):
+    """Fits on the solvers' scale, one for each lam."""
+
+    lams: Array
+    solution: Solution
+    status: Array
+    """``BAD_INPUT`` marks an entry that answers some other question."""
 
 
 class Prepared(NamedTuple):
     problem: Problem
     units: Units
     valid: Array
+
+    def estimates(self, solved: Solved) -> Estimates:
+        return self.units.estimates(self.problem.term, solved)
 
 
 class _Shared(NamedTuple):
@@ -83,6 +97,16 @@ class _Shared(NamedTuple):
     term: Any = None
     bounds: Any = None
     spectrum: Spectrum | None = None
+
+
+def flagged(status: Array, valid: Array) -> Array:
+    return jnp.where(valid, status, jnp.int32(Status.BAD_INPUT))
+
+
+def worse(first: Array, second: Array) -> Array:
+    """The status of a result that stands on two fits."""
+    failure = jnp.where(first == Status.CONVERGED, second, first)
+    return flagged(failure, second != Status.BAD_INPUT)
 
 
 def plan_for(task: Task, n_lams: int) -> Plan:

@@ -14,7 +14,7 @@ from jstructreg.backend.rules import enforce, finite
 from jstructreg.fitting.convert import Names, Numbers, cast, named_array, split
 from jstructreg.fitting.program import Estimates
 from jstructreg.fitting.table import Table
-from jstructreg.fitting.task import Context, Task, shaped
+from jstructreg.fitting.task import Columns, Context, Settings, Task, shaped
 from jstructreg.losses import Loss
 from jstructreg.penalties import Penalty
 from jstructreg.solvers.certificate import Status
@@ -30,22 +30,29 @@ class Model:
     """What a fit remembers of its call. All the lams of a path share it."""
 
     loss: Loss
-    penalty: Penalty
+    columns: Columns
     X_origin: Array | None
     """Two floats a column, whose sum was subtracted before X was cast to float32."""
     y_origin: Array | None
     feature_names: Names | None = static()
+    settings: Settings = static()
+    used_weights: bool = static()
     used_offset: bool = static()
+    polished: bool = static()
+    """Whether the support is known to be exact."""
 
     @classmethod
-    def of(cls, task: Task, context: Context) -> "Model":
+    def of(cls, task: Task, context: Context, polished: bool = False) -> "Model":
         return cls(
             task.response.loss,
-            task.columns.penalty,
+            task.columns,
             None if context.X_origin is None else split(context.X_origin, task.dtype),
             None if context.y_origin is None else jnp.asarray(context.y_origin, task.dtype),
             context.names,
+            task.settings,
+            task.rows.sample_weight is not None,
             context.used_offset,
+            polished or task.settings.method in ("homotopy", "spectral"),
         )
 
 
@@ -63,6 +70,7 @@ class Fit:
         status: A ``Status``, as an integer.
         n_steps: The homotopy's knots since the last lam, plus FISTA's steps.
         df: The number of coefficients that are held neither at 0 nor at a bound.
+        sigma: The noise level that ``scaled_lasso`` estimated; otherwise ``None``.
     """
 
     coef: Array
@@ -77,6 +85,7 @@ class Fit:
     """The prediction at the model's ``X_origin``, which is exact where ``intercept`` is not."""
     _model: Model
     _is_path: bool = static()
+    sigma: Array | None = None
 
     @classmethod
     def of(cls, estimates: Estimates, model: Model, is_path: bool) -> "Fit":
@@ -99,7 +108,7 @@ class Fit:
 
     @property
     def penalty(self) -> Penalty:
-        return self._model.penalty
+        return self._model.columns.penalty
 
     @property
     def feature_names(self) -> Names | None:
@@ -163,8 +172,8 @@ class Fit:
                 model = jax.tree.map(lambda x: jnp.expand_dims(x, len(index) - 1), model)
                 batch = (*batch, 0 * lams)
         estimates = Estimates(*(getattr(self, name)[index] for name in Estimates._fields))
-        level = None if self._level is None else self._level[index]
-        return Fit(*estimates, level, jax.tree.map(lambda x: x[batch], model), is_path)
+        level, sigma = jax.tree.map(lambda x: x[index], (self._level, self.sigma))
+        return Fit(*estimates, level, jax.tree.map(lambda x: x[batch], model), is_path, sigma)
 
     def table(self) -> Table:
         """The non-zero coefficients by name, a row each."""

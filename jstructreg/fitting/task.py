@@ -92,6 +92,10 @@ class Task(NamedTuple):
     def coef_shape(self) -> tuple[int, ...]:
         return self.rows.X.shape[1], *self.response.y.shape[1:]
 
+    def refuse_weights(self, what: str) -> None:
+        if self.rows.sample_weight is not None:
+            raise ValueError(f"{what} counts rows, so it cannot take sample_weight")
+
 
 class Context(NamedTuple):
     """What the program does not see, and its result gets back."""
@@ -117,10 +121,15 @@ def make_task(
     unpenalized: Any = None,
     bounds: Any = None,
     solver: str = "auto",
+    names: Names | None = None,
 ) -> tuple[Task, Context]:
-    """Raise for a wrong shape, option or concrete value; X's values are left to ``report``."""
+    """Raise for a wrong shape, option or concrete value; X's values are left to ``report``.
+
+    ``names`` are those of an earlier fit, to which a data frame's columns are matched.
+    """
     _check_kinds(penalty, loss, intercept=intercept, standardize=standardize)
-    (X, names), y = named_array("X", X), as_array("y", y)
+    (X, own_names), y = named_array("X", X, names), as_array("y", y)
+    names = names or own_names
     if X.ndim != 2:
         raise ValueError(f"X must be (rows, columns), not {X.shape}; one column is X[:, None]")
     n, p = X.shape

@@ -73,10 +73,14 @@ def certify(origin: Point, term: Term, point: Point, lam: Array, tol: Array) -> 
         divide(violation, tol * lam),
     )
 
-    # With no penalty there is no dual ball to shrink into, so the gradient decides.
-    allowed = jnp.maximum(tol / 100 * jnp.sqrt(origin.loss), FREE_ROUNDING * noise)
     return Certificate(
         objective,
         jnp.where(lam > 0, gap, jnp.nan),
-        jnp.where(lam > 0, excess, divide(residual, allowed)),
+        jnp.where(lam > 0, excess, gradient_excess(origin, coef, residual, tol)),
     )
+
+
+def gradient_excess(origin: Point, coef: Array, largest_pull: Array, tol: Array) -> Array:
+    """With no penalty there is no dual ball to shrink into, so the gradient decides."""
+    allowed = jnp.maximum(tol / 100 * jnp.sqrt(origin.loss), FREE_ROUNDING * rounding(origin, coef))
+    return divide(largest_pull, allowed)

@@ -47,7 +47,7 @@ def descend(
     lams: Array,
     window: int = 1,
     improve: Callable[[Array, Start], Start] = lambda _, start: start,
-) -> Solution:
+) -> tuple[Trend, Solution]:
     """Solve at falling lams, ``window`` of them at a time.
 
     One at a time takes about a fifth of the steps of ten, since the starts are closer. Several
@@ -73,5 +73,5 @@ def descend(
         return (trend, step_sizes[-1]), solutions
 
     padded = jnp.pad(lams, (0, -len(lams) % window), mode="edge").reshape(-1, window)
-    _, solutions = lax.scan(advance, (trend, jnp.float32(1)), padded)
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: len(lams)], solutions)
+    (trend, _), solutions = lax.scan(advance, (trend, jnp.float32(1)), padded)
+    return trend, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: len(lams)], solutions)

@@ -39,6 +39,10 @@ class Plan(NamedTuple):
     """The penalty's. A norm keeps at most about n columns, and ridge keeps all."""
 
     @property
+    def is_exact(self) -> bool:
+        return self.method in ("homotopy", "spectral")
+
+    @property
     def workspace(self) -> int:
         """Roughly the bytes that one path needs, in float64."""
         rank = min(self.n, self.p)
@@ -59,6 +63,11 @@ class Plan(NamedTuple):
         """The size of the working set; 0 for none, where dense products are no dearer."""
         if self.method == "fista" and (self.degree == 2 or not device.on_cpu()):
             return 0
+        return self.support_room
+
+    @property
+    def support_room(self) -> int:
+        """How many columns to allow for the supports of neighbouring lams."""
         room = 3 * self.n // 2 + 96 if self.degree == 1 else min(2 * self.n, self.n + 2048) + 384
         affordable = max(4096, math.isqrt(self.n * self.p // 8))
         return min(room, affordable, self.p)

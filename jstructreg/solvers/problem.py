@@ -45,7 +45,9 @@ class FarEnd(NamedTuple):
         reach = jnp.where(idle, jnp.inf, jnp.zeros_like(least_lam))
 
         def solve(_: Point) -> Point:
-            return model.quadratic().evaluate(least_squares(model.design, term, model.response))
+            included = jnp.isfinite(weights) & (model.design.norm > 0)
+            coef = least_squares(model.design.matrix, term.factor, included, model.response)
+            return model.quadratic().evaluate(coef)
 
         point = rarely(least_lam <= reach, solve, problem.null)
         return cls(point, jnp.where(jnp.all(term.clip(point.coef) == point.coef), reach, -1))

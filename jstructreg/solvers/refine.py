@@ -17,6 +17,8 @@ from jstructreg.solvers.unpenalised import settle
 ROUND_STEPS = 2000
 CONTINUATION = 0.25
 """A round lowers lam by at most this factor, so a cold start walks down to a small lam."""
+POLISH = 1e-10
+"""A small gap alone can leave the support wrong; a residual this small leaves it exact."""
 PATIENCE = 4
 """Rounds that FISTA may finish without improving the certificate before rounding is blamed."""
 
@@ -24,6 +26,17 @@ PATIENCE = 4
 class Stopping(NamedTuple):
     tol: Array
     max_steps: Array
+    polish: Array | None = None
+    """FISTA goes on until the support is exact, in fits of up to this many coefficients."""
+
+    def unless(self, pointless: Array) -> "Stopping":
+        return self._replace(max_steps=jnp.where(pointless, 0, self.max_steps))
+
+    def accuracy(self, coef: Array) -> Array:
+        """The optimality residual to aim for, relative to lam, near these coefficients."""
+        if self.polish is None:
+            return self.tol
+        return jnp.where(jnp.sum(coef != 0) <= self.polish, jnp.minimum(self.tol, POLISH), self.tol)
 
 
 class Start(NamedTuple):
@@ -67,7 +80,8 @@ class Round(NamedTuple):
 
 def refine(model: Quadratic, term: Term, stopping: Stopping, lam: Array, start: Start) -> Round:
     """Take a start to a certified fit, or as near as the steps and the precision allow."""
-    tol, max_steps = stopping
+    tol, max_steps, _ = stopping
+    aim = stopping.accuracy(start.point.coef)
 
     def one_round(now: Round) -> Round:
         level = jnp.where(lam > 0, jnp.maximum(lam, CONTINUATION * now.level), 0)
@@ -82,17 +96,19 @@ def refine(model: Quadratic, term: Term, stopping: Stopping, lam: Array, start: 
         excess, n_steps = certificate.excess, now.n_steps + end.n_steps
         fell_short = end.solved & (level == lam)
         stalls = jnp.where(excess < 0.9 * now.best, 0, now.stalls + fell_short)
+        unpolished = (aim < tol) & ((end.n_steps > 1) | (level > lam))
         return Round(
             point,
             certificate,
             n_steps,
             jnp.where(now.trusted, now.level, level),
-            now.accuracy * jnp.where(fell_short, jnp.clip(0.5 / excess, 0.1, 0.5), 1),
+            now.accuracy
+            * jnp.where(fell_short & (excess > 1), jnp.clip(0.5 / excess, 0.1, 0.5), 1),
             end.step_size,
             jnp.minimum(now.best, excess),
             stalls,
             jnp.array(False),
-            (excess > 1) & (n_steps < max_steps) & (stalls < PATIENCE),
+            ((excess > 1) | unpolished) & (n_steps < max_steps) & (stalls < PATIENCE),
         )
 
     unknown = jnp.full_like(lam, jnp.inf)
@@ -101,7 +117,7 @@ def refine(model: Quadratic, term: Term, stopping: Stopping, lam: Array, start: 
         Certificate(unknown, unknown, unknown),
         start.n_steps,
         jnp.where(jnp.isinf(start.level), lam, start.level),
-        tol,
+        aim,
         start.step_size,
         unknown,
         jnp.int32(0),
@@ -143,9 +159,8 @@ def confirm(
     def mend(
         lam: Array, point: Point, n_steps: Array, pending: Array
     ) -> tuple[Point, Certificate, Array]:
-        own = stopping._replace(max_steps=jnp.where(pending, stopping.max_steps, 0))
         start = Start(point, lam, ~pending, jnp.float32(1), n_steps)
-        return refine(model.quadratic(), term, own, lam, start)[:3]
+        return refine(model.quadratic(), term, stopping.unless(~pending), lam, start)[:3]
 
     def mend_all(found: tuple[Point, Certificate, Array]) -> tuple[Point, Certificate, Array]:
         lanes = lams, found[0], found[2], pending

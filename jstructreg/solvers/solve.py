@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jstructreg.backend.arrays import choose
+from jstructreg.backend.arrays import choose, pick
 from jstructreg.solvers.descent import Trend, descend
 from jstructreg.solvers.homotopy import walk_responses
 from jstructreg.solvers.least_squares import Quadratic
@@ -19,17 +19,14 @@ def solve(
     plan: Plan,
     lams: Array,
     stopping: Stopping,
-    init: Array | None = None,
+    trend: Trend | None = None,
     may_be_zero: bool = False,
-) -> Solution:
-    """Solve at falling lams. FISTA starts from ``init`` if there is one."""
+) -> tuple[Trend, Solution]:
+    """Solve at falling lams, going on from the ``trend`` that an earlier call returned."""
     model, term, spectrum, null, top = problem
     design = model.design
     far_end = FarEnd.of(problem, lams[-1], may_be_zero)
-    trend = Trend.at_rest(top, null)
-    if init is not None and plan.method in ("fista", "hybrid"):
-        warm = Trend.at_rest(lams[0], model.quadratic().evaluate(term.clip(init)))
-        trend = choose(lams[0] < top, warm, trend)
+    trend = trend or Trend.at_rest(top, null)
 
     if plan.method != "spectral" and design.gram is None and plan.slots:
         return on_working_set(problem, far_end, stopping, trend, lams, plan)
@@ -54,7 +51,16 @@ def solve(
     else:
         assert design.gram is not None
         coef, n_steps = walk_responses(
-            design.gram, plan.n, term, null, top, null, lams, stopping.max_steps
+            design.gram, plan.n, term, null, trend.lam, trend.point, lams, stopping.max_steps
         )
     points = far_end.replace(lams, jax.vmap(model.quadratic().evaluate)(coef))
-    return confirm(model, term, stopping, lams, points, n_steps)[1]
+    points, solution = confirm(model, term, stopping, lams, points, n_steps)
+    return trend.extend(lams[-1], pick(points, len(lams) - 1)), solution
+
+
+def warm_start(problem: Problem, plan: Plan, lam: Array, coef: Array) -> Trend | None:
+    """A start for FISTA from any coefficients. The exact methods need none."""
+    if plan.is_exact:
+        return None
+    warm = Trend.at_rest(lam, problem.model.quadratic().evaluate(problem.term.clip(coef)))
+    return choose(lam < problem.top, warm, Trend.at_rest(problem.top, problem.null))

@@ -56,6 +56,32 @@ class Spectrum(NamedTuple):
         rest = self.free.solve(response - design.times(coef))
         return jnp.where(term.free & (design.norm > 0), rest, coef)  # type: ignore[operator]
 
+    def effective_df(self, lam: Array) -> Array:
+        """The trace of ridge's hat matrix, without the intercept."""
+        squares = self.penalised.values**2
+        free = 0 if self.free is None else jnp.sum(self.free.values > 0)
+        return jnp.sum(divide(squares, squares + lam)) + free
+
+    def left_out_residuals(
+        self, share: Array, response: Array, intercept: bool, lam: Array
+    ) -> Array:
+        """Each row's residual under ridge on the other rows, on the weighted scale.
+
+        Leaving a row out renormalises the weights, which scales lam by ``1 - share``.
+        """
+        left, squares = self.penalised.left, self.penalised.values**2
+        basis = left if self.free is None else jnp.hstack([left, self.free.left])
+        unexplained = response - dot(dot(response, basis), basis, transposed=True)
+        room = 1 - intercept * share - jnp.sum(basis**2, axis=1)
+        saturated = room < 100 * epsilon(room)
+
+        own_lam = (lam * (1 - share))[:, None]
+        shrunk = left * divide(own_lam, squares + own_lam)
+        residual = jnp.where(saturated, 0, unexplained) + dot(
+            dot(response, left), shrunk, transposed=True
+        )
+        return residual / (jnp.where(saturated, 0, room) + jnp.sum(left * shrunk, axis=1))
+
     def span(self) -> tuple[Array, Array]:
         """The lams at which ridge halves its strongest and its weakest direction."""
         values = self.penalised.values
@@ -63,17 +89,16 @@ class Spectrum(NamedTuple):
         return values[0] ** 2, jnp.min(jnp.where(values > 0, values, jnp.inf)) ** 2
 
 
-def least_squares(design: Design, term: Term, response: Array) -> Array:
-    """The unpenalised fit of least norm on the penalised scale, without the excluded columns.
+def least_squares(matrix: Array, factor: Array, included: Array, response: Array) -> Array:
+    """The fit on the included columns for which ``coef / factor`` has the least norm.
 
     The rank is read from the unit columns, so that no column is lost for being small.
     """
-    included = jnp.isfinite(term.weights()) & (design.norm > 0)
     # Without the barrier, XLA copies X into LAPACK's layout before it knows that this will run.
-    flat = lax.optimization_barrier((design.matrix * included).ravel())
-    factors = Factors.of(flat.reshape(design.shape))
+    flat = lax.optimization_barrier((matrix * included).ravel())
+    factors = Factors.of(flat.reshape(matrix.shape))
     coef = factors.solve(response)
     kept = factors.values > 0
-    basis = jnp.linalg.qr(term.factor[:, None] * factors.right)[0] * kept
-    shortest = dot(dot(coef / term.factor, basis), basis, transposed=True) * term.factor
+    basis = jnp.linalg.qr((included * factor)[:, None] * factors.right)[0] * kept
+    shortest = dot(dot(coef / factor, basis), basis, transposed=True) * factor
     return jnp.where(included, jnp.where(jnp.sum(kept) < jnp.sum(included), shortest, coef), 0)

@@ -1,5 +1,6 @@
 """A path on a working set: solve a stretch of lams on a few columns, then check them on all."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,14 +9,14 @@ from jax import Array, lax
 
 from jstructreg.backend.arrays import choose, divide, entry, epsilon, pick, span
 from jstructreg.design import Block
+from jstructreg.penalties.separable import soft_threshold
 from jstructreg.solvers.certificate import Certificate
 from jstructreg.solvers.descent import Trend, descend
 from jstructreg.solvers.homotopy import walk_responses
-from jstructreg.solvers.least_squares import Point, Quadratic
+from jstructreg.solvers.least_squares import Point, Quadratic, rounding
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.problem import FarEnd, Problem
 from jstructreg.solvers.refine import Solution, Stopping, confirm
-from jstructreg.solvers.term import Term
 
 STRIDE = 0.3
 """A stretch lowers lam by at most this factor; a distant lam is reached by way of others."""
@@ -47,7 +48,7 @@ def on_working_set(
     trend: Trend,
     lams: Array,
     plan: Plan,
-) -> Solution:
+) -> tuple[Trend, Solution]:
     """Solve at falling lams. The lams before the first that missed a column are kept.
 
     If the columns in use outgrow the slots, FISTA takes the rest of the path on all of them.
@@ -84,8 +85,10 @@ def on_working_set(
         points = far_end.replace(
             own_lams, choose(crowded, jax.vmap(now.trend.guess)(levels), points)
         )
-        slack = epsilon(lams) ** 0.7 + jnp.where(now.exact, 0, stopping.tol / 2)
-        entering = jax.vmap(_urge, (None, 0, 0))(term, points, own_lams) > 1 + slack
+        slack = epsilon(lams) ** 0.7 + jnp.where(
+            now.exact, 0, stopping.accuracy(now.trend.point.coef) / 2
+        )
+        entering = jax.vmap(partial(_urge, problem))(points, own_lams) > 1 + slack
         missed = jnp.any(entering & block.outside(p), axis=1) & (own_lams > far_end.reach)
         lost = jnp.cumsum(missed & ~crowded & (n_steps < stopping.max_steps)) > 0
         points, solutions = confirm(
@@ -109,7 +112,8 @@ def on_working_set(
         exact = now.exact
         if plan.method == "hybrid":
             # The homotopy takes about as long over a stretch as two FISTA steps for each column.
-            exact |= jnp.sum(n_steps) > 2 * jnp.sum(needed) + 300
+            slow = jnp.sum(n_steps) > 2 * jnp.sum(needed) + 300
+            exact |= slow & (now.count + done < len(lams))
             trend = choose(exact & ~now.exact, Trend.at_rest(problem.top, problem.null), trend)
         count, retries = now.count + done, jnp.where(kept > 0, 0, now.retries + 1)
         failure = jnp.minimum(kept, stretch - 1)
@@ -123,7 +127,7 @@ def on_working_set(
             count,
             trend,
             block,
-            _priority(term, trend, end, pick(points, failure), entry(levels, failure)),
+            _priority(problem, trend, end, pick(points, failure), entry(levels, failure)),
             retries,
             now.failures + (kept == 0),
             jnp.where(done == 0, solutions.n_steps[0], 0),
@@ -138,14 +142,14 @@ def on_working_set(
         zero,
         trend,
         Block.empty(model.design, slots),
-        _priority(term, trend, end, trend.point, end),
+        _priority(problem, trend, end, trend.point, end),
         zero,
         zero,
         zero,
         jnp.array(plan.method == "homotopy"),
     )
     last = lax.while_loop(lambda now: now.count < len(lams), advance, first)
-    return jax.tree.map(lambda x: x[: len(lams)], last.solutions)
+    return last.trend, jax.tree.map(lambda x: x[: len(lams)], last.solutions)
 
 
 def _solve_block(
@@ -171,7 +175,7 @@ def _solve_block(
 
     def by_fista() -> tuple[Array, Array]:
         model = Quadratic.of_gram(restrict(problem.model.origin), block.gram)
-        solution = descend(model, term, stopping._replace(tol=0.9 * stopping.tol), trend, lams)
+        _, solution = descend(model, term, stopping._replace(tol=0.9 * stopping.tol), trend, lams)
         return solution.coef, solution.n_steps
 
     if plan.method == "hybrid":
@@ -184,17 +188,18 @@ def _by_column(values: Array) -> Array:
     return values if values.ndim == 1 else jnp.max(values, axis=0)
 
 
-def _urge(term: Term, point: Point, lam: Array) -> Array:
+def _urge(problem: Problem, point: Point, lam: Array) -> Array:
     """The lam at which each column would enter, over this lam."""
-    pull = term.net_pull(jnp.zeros_like(point.coef), point.pull, lam)
+    term, noise = problem.term, rounding(problem.model.origin, point.coef)
+    pull = term.net_pull(jnp.zeros_like(point.coef), soft_threshold(point.pull, noise), lam)
     return _by_column(divide(term.entry_levels(pull), lam))
 
 
-def _priority(term: Term, trend: Trend, end: Array, attempt: Point, lam: Array) -> Array:
+def _priority(problem: Problem, trend: Trend, end: Array, attempt: Point, lam: Array) -> Array:
     """Columns in use come first, then those of the latest attempt, then those nearest to entry."""
-    urge = jnp.maximum(_urge(term, trend.guess(end), end), _urge(term, attempt, lam))
+    urge = jnp.maximum(_urge(problem, trend.guess(end), end), _urge(problem, attempt, lam))
     needed = _by_column((trend.point.coef != 0) | (trend.earlier.coef != 0))
     needed |= jnp.isinf(urge) & (end > 0)
-    needed = needed if term.free is None else needed | term.free
+    needed = needed if problem.term.free is None else needed | problem.term.free
     hope = jnp.where(_by_column(attempt.coef != 0), _TRIED, jnp.minimum(urge, _TRIED / 2))
     return jnp.where(needed, _NEEDED, hope)

@@ -1,0 +1,1 @@
+"""Estimators built on a fit: the Lasso's repairs, and its constrained form."""

@@ -1,0 +1,156 @@
+"""The adaptive Lasso: a weighted Lasso that hardly shrinks what a pilot fit found large."""
+
+import dataclasses
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jstructreg.backend.rules import Rule, enforce, finite, non_negative
+from jstructreg.estimators.refit import unshrink
+from jstructreg.estimators.scaled import named_level, solve_scaled
+from jstructreg.fitting.convert import as_array
+from jstructreg.fitting.grid import Count, Grid
+from jstructreg.fitting.paths import (
+    EVERY_FIT,
+    MAX_STEPS,
+    TOL,
+    Request,
+    first,
+    solve_request,
+    stopping_rule,
+)
+from jstructreg.fitting.program import Estimates, Prepared, flagged, plan_for, run, worse
+from jstructreg.fitting.report import report
+from jstructreg.fitting.result import Fit, Model
+from jstructreg.fitting.task import Task, make_task, shaped
+from jstructreg.losses import Loss, Squared
+from jstructreg.penalties import Lasso
+from jstructreg.solvers.certificate import Status
+from jstructreg.solvers.plan import Plan
+from jstructreg.solvers.problem import Problem
+from jstructreg.solvers.refine import Stopping
+
+
+class _Inputs(NamedTuple):
+    stopping: Stopping
+    pilot: Any
+    """A coefficient for each column, on X's scale, and a status."""
+    pilot_lam: Any
+    grid: Grid | None
+    sigma: Any
+
+
+def _solve(
+    plan: Plan, intercept: bool, prepared: Prepared, inputs: _Inputs
+) -> tuple[Estimates, Array]:
+    stopping, pilot, pilot_lam, grid, sigma = inputs
+    model, scale = prepared.problem.model, prepared.units.scale
+    if pilot is None:
+        scaled, _ = solve_scaled(plan._replace(n_lams=1), prepared, pilot_lam, stopping, False)
+        point, (_, _, status) = first(unshrink(plan, prepared, stopping, scaled))
+        coef = point.coef / scale
+    else:
+        coef, status = pilot
+        status = flagged(status, jnp.all(jnp.isfinite(coef)))
+        coef = jnp.where(status == Status.BAD_INPUT, 0, coef)
+        point = model.quadratic().evaluate(coef * scale)
+
+    if grid is None:
+        freedom = plan.n - jnp.sum(coef != 0) - intercept
+        variance = (
+            2 * point.loss * plan.n / freedom
+            if sigma is None
+            else jnp.where(sigma >= 0, sigma**2, jnp.nan)
+        )
+        grid = Grid(Count(1), (variance * math.log(plan.p) / plan.n).astype(coef.dtype)[None])
+    weights = 1 / jnp.abs(coef)
+    term = prepared.problem.term._replace(penalty=Lasso(weights), factor=scale)
+    weighted = prepared._replace(problem=Problem.of(model, term, None))
+    solved = solve_request(plan, weighted, Request(grid, stopping))
+    return weighted.estimates(solved._replace(status=worse(status, solved.status))), weights
+
+
+@partial(jax.jit, static_argnames="single")
+def _program(task: Task, inputs: _Inputs, single: bool) -> tuple[Estimates, Array]:
+    plan = plan_for(task, 1 if inputs.grid is None else inputs.grid.size)
+    estimates, weights = run(task, plan, partial(_solve, plan, task.settings.intercept), inputs)
+    return first(estimates, single), weights
+
+
+def adaptive_lasso(
+    X: Any,
+    y: Any,
+    *,
+    pilot: Fit | None = None,
+    lam: Any = None,
+    sigma: Any = None,
+    loss: Loss = Squared(),
+    intercept: bool = True,
+    sample_weight: Any = None,
+    offset: Any = None,
+    standardize: bool = True,
+    unpenalized: Any = None,
+    bounds: Any = None,
+    tol: Any = TOL,
+    max_steps: Any = MAX_STEPS,
+    solver: str = "auto",
+) -> Fit:
+    """The Lasso with weights ``1 / abs(pilot.coef)``. A column that the pilot left out stays out.
+
+    Args:
+        pilot: One fit. The default is least squares on the support of ``scaled_lasso``.
+        lam: One number or a grid. The default is ``sigma**2 * log(p) / n``.
+        sigma: The noise level, for the default lam. It is otherwise estimated from the pilot,
+            as ``sqrt(RSS / (n - df - intercept))``.
+        standardize: It touches only the default pilot, as the weights carry the columns' scale.
+
+    The other arguments are those of ``fit``. The result's ``penalty`` holds the weights.
+
+    >>> X, y = [[1.0, 0.0], [-1.0, 0.0], [0.0, 1.0], [0.0, -1.0]], [4.0, -2.0, 1.5, 1.0]
+    >>> print(adaptive_lasso(X, y, lam=0.3).table())
+    feature  coef
+         x0   2.8
+    """
+    if pilot is not None and not (isinstance(pilot, Fit) and pilot.lam.ndim == 0):
+        raise TypeError("pilot must be one Fit, such as jsr.cross_validate(X, y).best")
+    task, context = make_task(
+        X, y, Lasso(), loss=loss, intercept=intercept, sample_weight=sample_weight, offset=offset,
+        standardize=standardize, unpenalized=unpenalized, bounds=bounds, solver=solver,
+        names=pilot.feature_names if pilot else None,
+    )  # fmt: skip
+    if task.response.y.ndim != 1:
+        raise ValueError("adaptive_lasso takes y of shape (n,); use jax.vmap for several responses")
+    if lam is None:
+        task.refuse_weights("the default lam")
+    elif sigma is not None:
+        raise ValueError("sigma only sets the default lam, so give one or the other")
+    if sigma is not None:
+        enforce([non_negative("sigma", sigma := shaped("sigma", sigma, task.dtype, ()))])
+
+    given = pilot_lam = None
+    if pilot is None:
+        task.refuse_weights("the default pilot")
+        pilot_lam = np.asarray(named_level(task, "quantile"), task.dtype)
+    else:
+        given = shaped("pilot.coef", pilot.coef, task.dtype, task.coef_shape), pilot.status
+        enforce([finite("pilot.coef", given[0])])
+        if lam is None and sigma is None:
+            room = len(task.rows.X) - intercept
+            demand = f"be below {room} to estimate the noise; give sigma or lam"
+            enforce([Rule("pilot.df", pilot.df, lambda df: df < room, demand)])
+
+    single = lam is None or as_array("lam", lam).ndim == 0
+    grid = None if lam is None else Grid.of_lam(task, lam)
+    inputs = _Inputs(stopping_rule(task, tol, max_steps, EVERY_FIT), given, pilot_lam, grid, sigma)
+    estimates, weights = _program(task, inputs, single)
+    report(estimates.status, task, context)
+    weighted = task._replace(
+        columns=task.columns._replace(penalty=Lasso(weights)),
+        settings=dataclasses.replace(task.settings, standardize=False),
+    )
+    return Fit.of(estimates, Model.of(weighted, context, polished=True), is_path=not single)

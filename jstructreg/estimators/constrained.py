@@ -1,0 +1,96 @@
+"""The constrained form: the least loss within a ball of the penalty."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jstructreg.backend.rules import Rule, enforce
+from jstructreg.fitting.convert import as_array, cast
+from jstructreg.fitting.paths import EVERY_FIT, MAX_STEPS, TOL, first, in_order, stopping_rule
+from jstructreg.fitting.program import Estimates, Prepared, Solved, flagged, plan_for, run
+from jstructreg.fitting.report import report
+from jstructreg.fitting.result import Fit, Model
+from jstructreg.fitting.task import Task, make_task
+from jstructreg.losses import Loss, Squared
+from jstructreg.penalties import Lasso, Penalty
+from jstructreg.solvers.least_squares import Point
+from jstructreg.solvers.level import Condition, Level, find_level, precision
+from jstructreg.solvers.plan import Plan
+from jstructreg.solvers.refine import Solution, Stopping
+
+
+def _solve(plan: Plan, prepared: Prepared, own: tuple[Array, Stopping]) -> Estimates:
+    problem, (radii, stopping) = prepared.problem, own
+    valid = prepared.valid & (radii >= 0) & (stopping.tol >= 0)
+
+    def widen(start: Level, radius: Array) -> tuple[Level, tuple[Array, Solution]]:
+        def surplus(_: Array, point: Point) -> tuple[Array, Array]:
+            """Aimed just inside the ball, so that the whole tolerance is feasible."""
+            allowed = precision(radius) * jnp.minimum(radius, jnp.finfo(radius.dtype).max)
+            return radius - allowed - problem.term.value(point.coef, 1.0), allowed
+
+        # The penalty's term never exceeds the null loss, which bounds the multiplier.
+        guess = jnp.minimum(start.trend.lam / 2, problem.null.loss / radius)
+        condition = Condition(surplus, 1, guess, jnp.zeros_like(guess), may_be_zero=True)
+        level = find_level(problem, plan, stopping, condition, start)
+        return level, (level.trend.lam, level.solution)
+
+    def rising(radii: Array) -> tuple[Array, Solution]:
+        return lax.scan(widen, Level.top(problem, stopping), radii)[1]
+
+    radii = jnp.where(valid, radii, 0)
+    lams, solution = in_order(radii, rising, radii)
+    status = solution.status(stopping)
+    return prepared.estimates(Solved(lams, solution, flagged(status, valid)))
+
+
+@partial(jax.jit, static_argnames="single")
+def _program(task: Task, radii: Array, stopping: Stopping, single: bool) -> Estimates:
+    plan = plan_for(task, radii.size)
+    solve = partial(_solve, plan)
+    return first(run(task, plan, solve, (jnp.atleast_1d(radii), stopping)), single)
+
+
+def fit_constrained(
+    X: Any,
+    y: Any,
+    penalty: Penalty = Lasso(),
+    *,
+    radius: Any,
+    loss: Loss = Squared(),
+    intercept: bool = True,
+    sample_weight: Any = None,
+    offset: Any = None,
+    standardize: bool = False,
+    unpenalized: Any = None,
+    bounds: Any = None,
+    tol: Any = TOL,
+    max_steps: Any = MAX_STEPS,
+    solver: str = "auto",
+) -> Fit:
+    """Minimise the mean loss subject to ``penalty(coef) <= radius``, for one radius or a grid.
+
+    The result is the fit at ``lam``, the constraint's multiplier, with that fit's objective and
+    certificate. A radius that does not bind gives the unpenalised fit, and a ``lam`` of 0. The
+    other arguments are those of ``fit``.
+
+    >>> X, y = [[1.0, 0.0], [-1.0, 0.0], [0.0, 1.0], [0.0, -1.0]], [4.0, -2.0, 1.0, 1.0]
+    >>> print(f"{fit_constrained(X, y, radius=2.0).lam:.3f}")
+    0.500
+    """
+    task, context = make_task(
+        X, y, penalty, loss=loss, intercept=intercept, sample_weight=sample_weight, offset=offset,
+        standardize=standardize, unpenalized=unpenalized, bounds=bounds, solver=solver,
+    )  # fmt: skip
+    radii = cast(as_array("radius", radius), task.dtype)
+    if radii.ndim > 1 or radii.size == 0:
+        raise ValueError(f"radius must be one number or a list, not of shape {radii.shape}")
+    enforce([Rule("radius", radii, lambda x: x >= 0, "be at least 0")])
+    estimates = _program(
+        task, radii, stopping_rule(task, tol, max_steps, EVERY_FIT), radii.ndim == 0
+    )
+    report(estimates.status, task, context)
+    return Fit.of(estimates, Model.of(task, context, polished=True), is_path=radii.ndim == 1)

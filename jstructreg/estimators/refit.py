@@ -1,0 +1,212 @@
+"""Undo the shrinkage: least squares on the support of a fit."""
+
+import dataclasses
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jstructreg.backend.arrays import choose, dot, epsilon
+from jstructreg.backend.rules import Rule, enforce
+from jstructreg.fitting.convert import as_array, cast
+from jstructreg.fitting.grid import Count, Grid
+from jstructreg.fitting.paths import (
+    EVERY_FIT,
+    MAX_STEPS,
+    TOL,
+    Request,
+    first,
+    in_order,
+    solve_request,
+    stopping_rule,
+)
+from jstructreg.fitting.program import Estimates, Prepared, Solved, flagged, plan_for, run, worse
+from jstructreg.fitting.report import report
+from jstructreg.fitting.result import Fit, Model
+from jstructreg.fitting.task import Task, make_task, shaped
+from jstructreg.losses import Loss, Squared
+from jstructreg.penalties import Lasso
+from jstructreg.solvers.certificate import Certificate, Status
+from jstructreg.solvers.least_squares import Point
+from jstructreg.solvers.plan import Plan
+from jstructreg.solvers.refine import Solution, Stopping
+from jstructreg.solvers.supports import refit_supports
+
+
+class Repair(NamedTuple):
+    """A path and its refit, from which any mixture of the two follows."""
+
+    fitted: Estimates
+    refitted: Estimates
+    slope: Array
+    curvature: Array
+    """A mixture's loss is ``refitted.objective - relax * slope + relax**2 * curvature``."""
+
+    @classmethod
+    def of(cls, plan: Plan, prepared: Prepared, stopping: Stopping, solved: Solved) -> "Repair":
+        points, refitted = unshrink(plan, prepared, stopping, solved)
+        coef = solved.solution.coef
+        slope = jnp.sum((points.pull * (coef - points.coef)).reshape(len(coef), -1), axis=1)
+        loss = jax.vmap(prepared.problem.model.quadratic().evaluate)(coef).loss
+        estimates = prepared.estimates(solved), prepared.estimates(refitted)
+        return cls(*estimates, slope, loss - points.loss + slope)
+
+    def relaxed(self, relax: Array) -> Estimates:
+        fitted, refitted = self.fitted, self.refitted
+        mixture = refitted._replace(
+            coef=refitted.coef + relax * (fitted.coef - refitted.coef),
+            intercept=refitted.intercept + relax * (fitted.intercept - refitted.intercept),
+            objective=refitted.objective - relax * self.slope + relax**2 * self.curvature,
+        )
+        return choose(relax == 1, fitted, mixture)
+
+
+def unshrink(
+    plan: Plan, prepared: Prepared, stopping: Stopping, solved: Solved
+) -> tuple[Point, Solved]:
+    """Refit each support, in the order given. A refit is no better than the fit it stands on."""
+    valid = solved.status != Status.BAD_INPUT
+    coef = choose(valid, solved.solution.coef, 0.0)
+    points, excess = refit_supports(prepared.problem, plan, stopping.unless(~jnp.any(valid)), coef)
+    certificate = Certificate(points.loss, jnp.full_like(excess, jnp.nan), excess)
+    solution = Solution(points.coef, certificate, solved.solution.n_steps)
+    return points, Solved(solved.lams, solution, worse(solved.status, solution.status(stopping)))
+
+
+def relax_rule(relax: Any) -> Rule:
+    return Rule("relax", relax, lambda x: (x >= 0) & (x <= 1), "lie in [0, 1]")
+
+
+@partial(jax.jit, static_argnames=("polished", "single"))
+def _refit_program(
+    task: Task, given: Estimates, relax: Array, stopping: Stopping, polished: bool, single: bool
+) -> Estimates:
+    given = jax.tree.map(lambda x: x[None], given) if single else given
+    plan = plan_for(task, len(given.lam))
+
+    def repair(prepared: Prepared, own: tuple[Estimates, Array, Stopping]) -> Estimates:
+        given, relax, stopping = own
+        coef = prepared.units.solver_coef(given.coef)
+        if not polished:
+            request = Request(Grid(Count(len(coef)), given.lam, zeros=Count(1)), stopping)
+            coef = _polish(prepared, given, coef, solve_request(plan, prepared, request))
+        status = flagged(given.status, prepared.valid & relax_rule(relax).holds(relax))
+        certificate = Certificate(given.objective, given.gap, jnp.zeros_like(given.gap))
+        solved = Solved(given.lam, Solution(coef, certificate, given.n_steps), status)
+        both = in_order(-given.lam, partial(Repair.of, plan, prepared, stopping), solved)
+        units = prepared.units
+        intercept = units.y_mean - dot(jnp.moveaxis(given.coef, 1, -1), units.X_mean)
+        unchanged = (relax == 1) & (status != Status.BAD_INPUT)
+        return choose(unchanged, given._replace(intercept=intercept), both.relaxed(relax))
+
+    return first(run(task, plan, repair, (given, relax, stopping)), single)
+
+
+def _polish(prepared: Prepared, given: Estimates, coef: Array, exact: Solved) -> Array:
+    """The coefficients with exact supports, unless the given fit was made on other data."""
+    comparable = (given.status == Status.CONVERGED) & (exact.status == Status.CONVERGED)
+    rounding = 200 * epsilon(coef) * prepared.problem.model.origin.loss
+    change = jnp.abs(given.objective - exact.solution.certificate.objective)
+    allowed = given.gap + exact.solution.certificate.gap + rounding
+    same_data = ~jnp.any(comparable & (change > allowed))
+    return choose(comparable & same_data, exact.solution.coef, coef)
+
+
+def refit(
+    X: Any, y: Any, fit: Fit, *, relax: Any = 0.0, sample_weight: Any = None, offset: Any = None
+) -> Fit:
+    """Drop the penalty on the support of a fit, or of each fit of a path.
+
+    The result is ``relax * fit + (1 - relax) * least squares``. It keeps the fit's intercept,
+    unpenalised columns and bounds, and has the least norm if the support's columns are dependent.
+    Its ``objective`` is the mean loss alone, and its ``gap`` is NaN.
+
+    On the data of the fit, the support is first made exact. On other rows, as in sample
+    splitting, it is taken as it is.
+
+    >>> import jstructreg as jsr
+    >>> X, y = [[1.0, 0.0], [-1.0, 0.0], [0.0, 1.0], [0.0, -1.0]], [4.0, -2.0, 1.0, 1.0]
+    >>> print(refit(X, y, jsr.fit(X, y, lam=0.5)).table())
+    feature  coef
+         x0     3
+    """
+    if not isinstance(fit, Fit):
+        raise TypeError(f"fit must be the result of jsr.fit or jsr.path, not {type(fit).__name__}")
+    if fit.lam.ndim > fit._is_path:
+        raise ValueError("fit is a batch; use jax.vmap(jsr.refit) over it and its data")
+    model, settings = fit._model, fit._model.settings
+    for name, used, value in (
+        ("sample_weight", model.used_weights, sample_weight),
+        ("offset", model.used_offset, offset),
+    ):
+        if used and value is None:
+            raise ValueError(f"this fit used {name}, so refit needs it too: pass {name}=")
+    task, context = make_task(
+        X, y, fit.penalty, loss=fit.loss, intercept=settings.intercept, sample_weight=sample_weight,
+        offset=offset, standardize=settings.standardize, unpenalized=model.columns.unpenalized,
+        bounds=model.columns.bounds, names=fit.feature_names,
+    )  # fmt: skip
+    if task.coef_shape != fit.coef.shape[fit.lam.ndim :]:
+        raise ValueError(
+            f"X and y call for coefficients of shape {task.coef_shape}, "
+            f"but the fit's are {fit.coef.shape[fit.lam.ndim :]}"
+        )
+    task = task._replace(settings=dataclasses.replace(task.settings, has_free=settings.has_free))
+    relax = shaped("relax", relax, task.dtype, ())
+    enforce([relax_rule(relax)])
+    given = Estimates(*(getattr(fit, name) for name in Estimates._fields))
+    given = jax.tree.map(lambda x: cast(x, task.dtype) if x.dtype.kind == "f" else x, given)
+    stopping = stopping_rule(task, polish=EVERY_FIT)
+    estimates = _refit_program(task, given, relax, stopping, model.polished, not fit._is_path)
+    report(estimates.status, task, context)
+    return Fit.of(estimates, Model.of(task, context, polished=True), fit._is_path)
+
+
+@partial(jax.jit, static_argnames="single")
+def _gauss_program(task: Task, request: Request, single: bool) -> Estimates:
+    plan = plan_for(task, request.grid.size)
+
+    def path(prepared: Prepared, request: Request) -> Estimates:
+        def then(solved: Solved) -> Solved:
+            return unshrink(plan, prepared, request.stopping, solved)[1]
+
+        return prepared.estimates(solve_request(plan, prepared, request, then))
+
+    return first(run(task, plan, path, request), single)
+
+
+def gauss_lasso(
+    X: Any,
+    y: Any,
+    *,
+    lam: Any,
+    loss: Loss = Squared(),
+    intercept: bool = True,
+    sample_weight: Any = None,
+    offset: Any = None,
+    standardize: bool = False,
+    unpenalized: Any = None,
+    bounds: Any = None,
+    tol: Any = TOL,
+    max_steps: Any = MAX_STEPS,
+    solver: str = "auto",
+) -> Fit:
+    """Least squares on the Lasso's exact support: ``refit`` of the Lasso, in one program.
+
+    ``lam`` is one number or a grid. The other arguments are those of ``fit``.
+
+    >>> X, y = [[1.0, 0.0], [-1.0, 0.0], [0.0, 1.0], [0.0, -1.0]], [4.0, -2.0, 2.0, 0.0]
+    >>> gauss_lasso(X, y, lam=[1.0, 0.1]).coef.round(4).tolist()
+    [[3.0, 0.0], [3.0, 1.0]]
+    """
+    task, context = make_task(
+        X, y, Lasso(), loss=loss, intercept=intercept, sample_weight=sample_weight, offset=offset,
+        standardize=standardize, unpenalized=unpenalized, bounds=bounds, solver=solver,
+    )  # fmt: skip
+    single = as_array("lam", lam).ndim == 0
+    request = Request(Grid.of_lam(task, lam), stopping_rule(task, tol, max_steps, EVERY_FIT))
+    estimates = _gauss_program(task, request, single)
+    report(estimates.status, task, context)
+    return Fit.of(estimates, Model.of(task, context, polished=True), is_path=not single)

@@ -1,0 +1,227 @@
+"""Choose lam by the error on held-out rows."""
+
+import dataclasses
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jstructreg.backend.arrays import choose, is_traced
+from jstructreg.backend.rules import enforce, finite
+from jstructreg.design import shares
+from jstructreg.estimators.refit import Repair, relax_rule
+from jstructreg.fitting.convert import as_array, cast
+from jstructreg.fitting.grid import Grid
+from jstructreg.fitting.paths import (
+    EVERY_FIT,
+    MAX_STEPS,
+    TOL,
+    Request,
+    path_program,
+    solve_request,
+    stopping_rule,
+)
+from jstructreg.fitting.program import Estimates, Prepared, flagged, plan_for, run, worse
+from jstructreg.fitting.report import report
+from jstructreg.fitting.result import Fit, Model
+from jstructreg.fitting.task import Response, Task, make_task, shaped
+from jstructreg.losses import Loss, Squared
+from jstructreg.penalties import Lasso, Penalty
+from jstructreg.selection.folds import Folds
+from jstructreg.selection.held_out import Scores, Truth, fold_scores, left_out_predictions, mixtures
+from jstructreg.selection.metrics import Metric
+from jstructreg.selection.result import Selection, eligible_scores
+from jstructreg.solvers.certificate import Status
+
+
+def cross_validate(
+    X: Any,
+    y: Any,
+    penalty: Penalty = Lasso(),
+    *,
+    folds: Any = 10,
+    key: Any = None,
+    clusters: Any = None,
+    validation: Any = None,
+    metric: Any = None,
+    relax: Any = None,
+    lams: Any = None,
+    n_lams: int = 100,
+    lam_min_ratio: Any = None,
+    loss: Loss = Squared(),
+    intercept: bool = True,
+    sample_weight: Any = None,
+    offset: Any = None,
+    standardize: bool = False,
+    unpenalized: Any = None,
+    bounds: Any = None,
+    tol: Any = TOL,
+    max_steps: Any = MAX_STEPS,
+    solver: str = "auto",
+) -> Selection:
+    """Fit a path, and score each lam on held-out rows. Each fold learns its own centring and scaling.
+
+    Args:
+        folds: A count, or one label for each row. ``folds=n`` leaves one row out at a time, which
+            for ridge without ``standardize`` takes only the one SVD.
+        key: Shuffles a count of folds; the default is fixed. A binary metric also stratifies them.
+        clusters: A label for each row. Rows that share one stay in the same fold.
+        validation: ``(X, y)`` or ``(X, y, offset)``, a held-out set to use instead of folds.
+        metric: By default the loss, averaged over rows. Or ``"mse"``, ``"mae"``, ``"zero_one"``,
+            ``"auc"`` or ``"cindex"`` (the last two scored as 1 minus their value), or a JAX function
+            of ``(y, eta, weight)``, whose weights sum to 1 and are 0 on rows that pad a fold.
+        relax: A grid of values for ``refit``, which is tuned together with lam.
+
+    The other arguments are those of ``path``.
+
+    >>> X = np.random.default_rng(0).normal(size=(50, 20))
+    >>> y = 3 * X[:, 0] + np.random.default_rng(1).normal(size=50)
+    >>> cross_validate(X, y).one_se.table()["feature"]
+    ['x0']
+    """
+    task, context = make_task(
+        X, y, penalty, loss=loss, intercept=intercept, sample_weight=sample_weight, offset=offset,
+        standardize=standardize, unpenalized=unpenalized, bounds=bounds, solver=solver,
+    )  # fmt: skip
+    metric, n = Metric(metric), len(task.rows.X)
+    y = as_array("y", y)
+    metric.check(y, task.rows.sample_weight)
+    if relax is not None:
+        relax = _checked_relax(relax, task)
+    if validation is None:
+        counted = Response(loss, y, None).counted(task.rows.sample_weight)
+        strata = cast(counted, task.dtype) if metric.is_binary else None
+        folds = _checked_folds(Folds.of(folds, n, key, clusters, strata), task, metric)
+    elif clusters is not None or np.ndim(folds):
+        raise ValueError("validation replaces the folds, so it takes no fold labels or clusters")
+    stopping = stopping_rule(task, tol, max_steps, None if relax is None else EVERY_FIT)
+    request = Request(Grid.of(task, lams, n_lams, lam_min_ratio), stopping)
+    model = Model.of(task, context, polished=relax is not None)
+
+    repair = None if relax is None else _repair_program(task, request)
+    estimates = path_program(task, request) if repair is None else repair.fitted
+    if not is_traced(estimates.status) and Status.BAD_INPUT in np.asarray(estimates.status):
+        report(estimates.status, task, context)
+
+    if validation is not None:
+        paths = [estimates] if repair is None else [estimates, repair.refitted]
+        scores = _validation_scores(
+            [Fit.of(path, model, True) for path in paths], validation, metric, relax
+        )
+    else:
+        truth = _truth(task, metric, counted)
+        shortcut = task.settings.method == "spectral" and not standardize and relax is None
+        if shortcut and folds.number == n and not request.grid.zeros:
+            scores = truth.by_row(left_out_predictions(task, estimates.lam))
+        else:
+            on_folds = request._replace(
+                grid=request.grid._replace(lams=estimates.lam, min_ratio=None)
+            )
+            scores = fold_scores(task, on_folds, folds, truth, relax)
+
+    grid, grid_se, status = scores.summary()
+    estimates, score, score_se, chosen = _tune(estimates, repair, relax, grid, grid_se, status)
+    if not is_traced(score) and np.isnan(np.asarray(score)).all():
+        raise ValueError(
+            "no fold could be scored: the metric is NaN on each, or its fit has no data"
+        )
+    report(estimates.status, task, context)
+    selection = Selection.of(estimates, model, score, score_se)
+    return (
+        selection
+        if relax is None
+        else dataclasses.replace(selection, relax=chosen, score_grid=grid)
+    )
+
+
+def _checked_relax(relax: Any, task: Task) -> Any:
+    relax = cast(as_array("relax", relax), task.dtype)
+    if relax.ndim > 1 or relax.size == 0:
+        raise ValueError(f"relax must be a list of numbers, not of shape {relax.shape}")
+    enforce([relax_rule(relax)])
+    return relax.reshape(-1)
+
+
+def _checked_folds(folds: Folds, task: Task, metric: Metric) -> Folds:
+    if metric.compares_rows and folds.largest == 1:
+        raise ValueError(f"metric={metric.rule!r} compares rows, so a fold needs more than one")
+    weight = task.rows.sample_weight
+    if weight is not None and not is_traced((weight, folds.labels)):
+        if len(np.unique(np.asarray(folds.labels)[np.asarray(weight) > 0])) < 2:
+            raise ValueError("all the rows that have a weight are in one fold")
+    return folds
+
+
+def _truth(task: Task, metric: Metric, y: Any) -> Truth:
+    """A metric of differences takes y as the fits do, after any shift that saved its precision."""
+    weight, response = shares(task.rows.sample_weight, task.rows.X), task.response
+    fitted = jnp.asarray(response.counted(task.rows.sample_weight))
+    known = jnp.zeros_like(fitted)
+    if response.offset is not None:
+        known = (known.T + response.offset.T).T
+    if metric.rule in (None, "mse", "mae"):
+        return Truth.of(metric, response.loss, fitted, weight, known)
+    y = jnp.asarray(cast(y, task.dtype))
+    return Truth.of(metric, response.loss, y, weight, known + (y - fitted))
+
+
+def _validation_scores(paths: list[Fit], validation: Any, metric: Metric, relax: Any) -> Scores:
+    if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
+        raise ValueError("validation must be (X, y), or (X, y, offset) if the fit has an offset")
+    X, y, *offset = validation
+    try:
+        eta, *refitted = (path.predict(X, offset=offset[0] if offset else None) for path in paths)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"in validation, which is (X, y) or (X, y, offset): {error}") from None
+    y = shaped("validation's y", y, eta.dtype, eta.shape[1:])
+    if len(y) == 0:
+        raise ValueError("validation has no rows")
+    enforce([finite("validation's y", y)])
+    y = jnp.asarray(y)
+    truth = Truth.of(metric, paths[0].loss, y, shares(None, y), jnp.zeros_like(y))
+    eta = mixtures(eta, refitted[0], relax) if refitted else eta[None]
+    return (
+        truth.together(eta) if metric.compares_rows or callable(metric.rule) else truth.by_row(eta)
+    )
+
+
+@jax.jit
+def _repair_program(task: Task, request: Request) -> Repair:
+    plan = plan_for(task, request.grid.size)
+
+    def path(prepared: Prepared, request: Request) -> Repair:
+        then = partial(Repair.of, plan, prepared, request.stopping)
+        return solve_request(plan, prepared, request, then)
+
+    return run(task, plan, path, request)
+
+
+@jax.jit
+def _tune(
+    estimates: Estimates,
+    repair: Repair | None,
+    relax: Array,
+    grid: Array,
+    grid_se: Array,
+    status: Array,
+) -> tuple[Estimates, Array, Array, Array | None]:
+    """The path and the scores at the best value of ``relax``, flagged wherever a fold failed."""
+    row, chosen = jnp.int32(0), None
+    if repair is not None:
+        status = flagged(status, jnp.all(relax_rule(relax).holds(relax)))
+        row = jnp.argmin(
+            jnp.min(eligible_scores(grid, worse(repair.refitted.status, status)), axis=1)
+        )
+        estimates = repair.relaxed(chosen := relax[row])
+    valid = (status != Status.BAD_INPUT) & ~jnp.all(jnp.isnan(grid))
+    coef, intercept = (choose(valid, x, jnp.nan) for x in estimates[:2])
+    status = flagged(worse(estimates.status, status), valid)
+    return (
+        estimates._replace(coef=coef, intercept=intercept, status=status),
+        grid[row],
+        grid_se[row],
+        chosen,
+    )
