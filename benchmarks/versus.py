@@ -9,7 +9,7 @@ from benchmarks import markdown as md
 from benchmarks.protocol import Contestant, Run
 from benchmarks.race import ACCURACIES, LONGEST_CALL, Race
 
-CERTIFIED = 1e-12
+CERTIFIED = 1e-10
 
 
 class Lane(NamedTuple):

@@ -43,18 +43,29 @@ def span(array: Array, first: ArrayLike, length: int) -> Array:
 
 
 def reduce_together(sums: Sequence[Array], maxima: Sequence[Array] = ()) -> list[Array]:
-    """The sums of some arrays, then the maxima (at least 0) of others, in one pass.
-
-    XLA's CPU backend writes the operand of a lone reduction to memory, but fuses these.
-    """
-    operands = jnp.broadcast_arrays(*sums, *maxima)
+    """The sums of some arrays, then the largest magnitudes in others, in one pass."""
+    operands = jnp.broadcast_arrays(*sums, *(_bits(jnp.abs(array)) for array in maxima))
     operations = [lax.add] * len(sums) + [lax.max] * len(maxima)
 
     def combine(left: list[Array], right: list[Array]) -> list[Array]:
         return [join(a, b) for join, a, b in zip(operations, left, right, strict=True)]
 
     zeros = [np.zeros((), operand.dtype) for operand in operands]
-    return lax.reduce(list(operands), zeros, combine, range(operands[0].ndim))
+    totals = lax.reduce(list(operands), zeros, combine, range(operands[0].ndim))
+    return [
+        lax.bitcast_convert_type(x, y.dtype) for x, y in zip(totals, (*sums, *maxima), strict=True)
+    ]
+
+
+def least(values: Array) -> Array:
+    """``jnp.argmin`` of integers, or of floats in which only one value has a minus sign."""
+    bits, index = _bits(values), jnp.arange(len(values), dtype="int32")
+    return jnp.min(jnp.where(bits == jnp.min(bits), index, len(values)))
+
+
+def _bits(values: Array) -> Array:
+    """Integers in the order of these floats, if none is negative; their maximum vectorises."""
+    return lax.bitcast_convert_type(values, f"int{8 * values.dtype.itemsize}")
 
 
 def pick(tree: Tree, index: ArrayLike) -> Tree:

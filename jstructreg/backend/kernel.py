@@ -21,10 +21,11 @@ from jstructreg.backend import device
 
 # The emitter of small calls has no sort, scatter or library call, and only a naive product.
 _PLAIN = frozenset(
-    """abs add add_any and argmax argmin broadcast_in_dim concatenate cond convert_element_type
-    copy div dynamic_slice dynamic_update_slice eq exp gather ge gt integer_pow iota is_finite le
-    log log1p logistic lt max min mul ne neg not or pad pow reduce rem reshape rsqrt scan select_n
-    sign slice sqrt square squeeze stop_gradient sub transpose while xor""".split()  # noqa: SIM905
+    """abs add add_any and argmax argmin bitcast_convert_type broadcast_in_dim concatenate cond
+    convert_element_type copy div dynamic_slice dynamic_update_slice eq exp gather ge gt
+    integer_pow iota is_finite le log log1p logistic lt max min mul ne neg not or pad pow
+    reduce rem reshape rsqrt scan select_n sign slice sqrt square squeeze stop_gradient sub
+    transpose while xor""".split()  # noqa: SIM905
 )
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vmap_call": "call"}
 _LOOPS = {"while": ("cond_jaxpr", "body_jaxpr"), "scan": ("jaxpr",), "cond": ("branches",)}
@@ -148,7 +149,10 @@ def _apply(equation: Any, values: list, in_kernel: bool) -> Sequence[Any]:
     if in_kernel and name in _REDUCTIONS and np.size(values[0]) > 32:
         # A lone reduction may be handed to a library, which a kernel cannot call. A pair is not.
         join, identity = _REDUCTIONS[name]
-        start = np.array(identity, equation.outvars[0].aval.dtype)
+        dtype = equation.outvars[0].aval.dtype
+        if dtype.kind in "iu":
+            identity = max(min(identity, np.iinfo(dtype).max), np.iinfo(dtype).min)
+        start = np.array(identity, dtype)
         pair = values[0], lax.full_like(values[0], start)
         return [
             join(*lax.reduce(pair, (start, start), partial(jax.tree.map, join), params["axes"]))
@@ -168,7 +172,9 @@ def _is_plain(equation: Any) -> bool:
     if name in _REDUCTIONS:
         result = equation.outvars[0].aval
         trailing = min(equation.params["axes"], default=0) == result.ndim
-        return trailing and (result.dtype.kind == "f" or np.isfinite(_REDUCTIONS[name][1]))
+        return trailing and result.dtype.kind in (
+            "b" if name in ("reduce_or", "reduce_and") else "fiu"
+        )
     nested = (inner for jaxpr in jaxprs_in_params(equation.params) for inner in jaxpr.eqns)
     return (name in _PLAIN or name in _CALLS) and all(map(_is_plain, nested))
 

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jstructreg.backend.arrays import dot
+from jstructreg.backend.arrays import dot, rarely
 from jstructreg.design.products import gram_of, sparse_dot, sum_over_rows
 
 
@@ -30,7 +30,7 @@ class Centring(NamedTuple):
 
     @classmethod
     def of(cls, columns: Array, share: Array, intercept: bool) -> "Centring":
-        """With a gain that brings each column near unit length, so that its squares are in range."""
+        """With a gain that brings each column near unit length, to keep its squares in range."""
         anchor = columns[jnp.argmax(share)] if intercept else jnp.zeros_like(columns[0])
 
         def moments(columns: Array, share: Array) -> tuple[Array, Array]:
@@ -69,22 +69,28 @@ class Design(NamedTuple):
         cls, X: Array, sample_weight: Array | None, *, intercept: bool, gram: bool, store: bool
     ) -> "Design":
         share = shares(sample_weight, X)
-        rough = Centring.of(X, share, intercept)
-        if gram:
-            products = sum_over_rows(lambda *rows: gram_of(rough(*rows)), X, share, least_rows=512)
-            squares = jnp.diagonal(products)
-        else:
-            squares = sum_over_rows(lambda *rows: _squares(rough(*rows)), X, share)
+        # A sample of rows centres the columns well enough that one pass over X can do the rest.
+        stride = min(len(X) // 8 + 1, 32) if sample_weight is None else 1
+        sample, own = (lax.slice_in_dim(rows, 0, None, stride) for rows in (X, share))
+        rough, at_once = Centring.of(sample, shares(own, sample), intercept), gram and not store
+
+        def moments(X: Array, share: Array) -> tuple[Array, Array]:
+            columns = rough(X, share)
+            squares = gram_of(columns) if at_once else dot(jnp.ones_like(share), columns**2)
+            return dot(jnp.sqrt(share), columns) * intercept, squares
+
+        shift, products = sum_over_rows(moments, X, share, least_rows=1024 if at_once else 8)
+        products -= jnp.outer(shift, shift) if at_once else shift**2
+        squares = jnp.maximum(jnp.diagonal(products) if at_once else products, 0)
         length = jnp.sqrt(squares)
         gain = jnp.where(length == 0, 0, 1 / length)
-        centring = rough._replace(gain=rough.gain * gain)
-        return cls(
-            X,
-            share,
-            centring,
-            length / rough.gain,
-            centring(X, share) if store else None,
-            products * (gain[:, None] * gain) if gram else None,
+        centring = Centring(rough.anchor, rough.shift + shift / rough.gain, rough.gain * gain)
+        design = cls(X, share, centring, length / rough.gain, None, None)
+        if at_once:
+            return design._replace(gram=products * (gain[:, None] * gain))
+        stored = design.matrix if store else None
+        return design._replace(
+            stored=stored, gram=gram_of(stored) if stored is not None and gram else None
         )
 
     @property
@@ -115,7 +121,15 @@ class Design(NamedTuple):
         def part(X: Array, share: Array, residual: Array) -> Array:
             return dot(residual.T, self.centring(X, share))
 
-        return sum_over_rows(part, self.X, self.share, residual.T)
+        # Centring after the product is quicker, but loses digits to a mean far from 0.
+        mean, gain, weighted = (
+            self.centring.mean,
+            self.centring.gain,
+            residual * jnp.sqrt(self.share),
+        )
+        quick = (dot(weighted, self.X) - jnp.sum(weighted, axis=-1, keepdims=True) * mean) * gain
+        far = ~jnp.all(jnp.abs(mean * gain) <= 1)
+        return rarely(far, lambda _: sum_over_rows(part, self.X, self.share, residual.T), quick)
 
     def gram_times(self, coef: Array) -> Array:
         if self.gram is not None and self.prefers_gram:
@@ -130,8 +144,3 @@ class Design(NamedTuple):
         if self.gram is not None and self.prefers_gram:
             return self._replace(gram=self.gram.astype("float32"))
         return self._replace(stored=self.matrix.astype("float32"))
-
-
-def _squares(matrix: Array) -> Array:
-    """Column sums of squares, as a product: XLA's own reduction down columns is far slower."""
-    return dot(jnp.ones(len(matrix), matrix.dtype), matrix**2)

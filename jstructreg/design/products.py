@@ -19,11 +19,13 @@ _CHUNK_SIZE = 2**17
 def gram_of(matrix: Array) -> Array:
     """``matrix.T @ matrix``. A large one mirrors its upper corner, and saves a quarter."""
     half = matrix.shape[1] // 2
-    if half < 64 or not device.on_cpu():
+    if half < 64 or len(matrix) < 256 or not device.on_cpu():
         return dot(matrix.T, matrix)
-    top = dot(matrix[:, :half].T, matrix)
-    corner = dot(matrix[:, half:].T, matrix[:, half:])
-    return jnp.block([[top], [top[:, half:].T, corner]])
+    # Products are fastest along rows, and the barrier keeps XLA from folding the transposes away.
+    first, second = lax.optimization_barrier((matrix[:, :half].T, matrix[:, half:].T))
+    pairs = (first, first), (first, second), (second, second)
+    top, corner, bottom = (dot(*pair, transposed=True) for pair in pairs)
+    return jnp.block([[top, corner], [corner.T, bottom]])
 
 
 def sum_over_rows(

@@ -38,7 +38,7 @@ from jstructreg.solvers.refine import Stopping
 
 @cache
 def _quantile_level(p: int) -> float:
-    """Sun and Zhang's ``sqrt(2) * L``, where ``L`` is the normal quantile ``1 - (L**4 + 2 * L**2) / p``."""
+    """Sun and Zhang's ``sqrt(2) * L``, where the normal tail at L is ``(L**4 + 2 * L**2) / p``."""
     return math.sqrt(2) * brentq(lambda L: p * ndtr(-L) - L**4 - 2 * L**2, 0, 40)
 
 
@@ -90,7 +90,7 @@ def solve_scaled(
 
 
 def _certify(problem: Problem, level: Level, lam: Array, tol: Array) -> Certificate:
-    """The square-root problem's gap. Its dual point is the residual, shrunk into both dual balls."""
+    """The square-root problem's gap, at the residual shrunk into both dual balls."""
     term, origin, point = problem.term, problem.model.origin, level.trend.point
     sigma, ordinary = jnp.sqrt(2 * point.loss), level.solution.certificate
     pull = term.net_pull(point.coef, point.pull, level.trend.lam)

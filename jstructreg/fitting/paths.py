@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jstructreg.backend.arrays import rarely
 from jstructreg.backend.rules import enforce, non_negative
 from jstructreg.fitting.grid import Grid, require_count
 from jstructreg.fitting.program import Estimates, Prepared, Solved, flagged, plan_for, run
@@ -47,9 +48,14 @@ def in_order(keys: Array, function: Callable[..., Any], *arrays: Any) -> Any:
     """Apply a function to arrays sorted by rising key, and put its results back in their order."""
     if len(keys) == 1:
         return function(*arrays)
-    order = jnp.argsort(keys)
-    place = jnp.zeros_like(order).at[order].set(jnp.arange(len(keys)))
-    return jax.tree.map(lambda x: x[place], function(*jax.tree.map(lambda x: x[order], arrays)))
+    order, index = jnp.argsort(keys), jnp.arange(len(keys))
+    results = function(*jax.tree.map(lambda x: x[order], arrays))
+
+    def restore(results: Any) -> Any:
+        place = jnp.zeros_like(order).at[order].set(index)
+        return jax.tree.map(lambda x: x[place], results)
+
+    return rarely(jnp.any(order != index), restore, results)
 
 
 def solve_request(

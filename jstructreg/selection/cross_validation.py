@@ -62,7 +62,7 @@ def cross_validate(
     max_steps: Any = MAX_STEPS,
     solver: str = "auto",
 ) -> Selection:
-    """Fit a path, and score each lam on held-out rows. Each fold learns its own centring and scaling.
+    """Fit a path, and score each lam on held-out rows. Each fold is centred and scaled afresh.
 
     Args:
         folds: A count, or one label for each row. ``folds=n`` leaves one row out at a time, which
@@ -71,8 +71,8 @@ def cross_validate(
         clusters: A label for each row. Rows that share one stay in the same fold.
         validation: ``(X, y)`` or ``(X, y, offset)``, a held-out set to use instead of folds.
         metric: By default the loss, averaged over rows. Or ``"mse"``, ``"mae"``, ``"zero_one"``,
-            ``"auc"`` or ``"cindex"`` (the last two scored as 1 minus their value), or a JAX function
-            of ``(y, eta, weight)``, whose weights sum to 1 and are 0 on rows that pad a fold.
+            ``"auc"`` or ``"cindex"`` (the last two scored as 1 minus their value), or a JAX
+            function of ``(y, eta, weight)``. Weights sum to 1, and are 0 on rows that pad a fold.
         relax: A grid of values for ``refit``, which is tuned together with lam.
 
     The other arguments are those of ``path``.
@@ -149,9 +149,10 @@ def _checked_folds(folds: Folds, task: Task, metric: Metric) -> Folds:
     if metric.compares_rows and folds.largest == 1:
         raise ValueError(f"metric={metric.rule!r} compares rows, so a fold needs more than one")
     weight = task.rows.sample_weight
-    if weight is not None and not is_traced((weight, folds.labels)):
-        if len(np.unique(np.asarray(folds.labels)[np.asarray(weight) > 0])) < 2:
-            raise ValueError("all the rows that have a weight are in one fold")
+    if weight is None or is_traced((weight, folds.labels)):
+        return folds
+    if len(np.unique(np.asarray(folds.labels)[np.asarray(weight) > 0])) < 2:
+        raise ValueError("all the rows that have a weight are in one fold")
     return folds
 
 

@@ -57,7 +57,7 @@ class Metric:
     def __post_init__(self) -> None:
         if not (self.rule is None or callable(self.rule) or self.rule in NAMES):
             raise ValueError(
-                f"metric must be one of {NAMES} or a function of (y, eta, weight), not {self.rule!r}"
+                f"metric must be in {NAMES}, or a function of (y, eta, weight), not {self.rule!r}"
             )
 
     @property

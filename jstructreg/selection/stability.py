@@ -178,8 +178,8 @@ def stability_selection(
         key: A JAX random key.
         n_resamples: The number of half-samples.
         threshold: The share of them, above one half, that must select a column.
-        max_selected: A half-sample's path is held at the last lam before it has used more columns
-            than this. The default is ``sqrt(0.8 * p)``, rounded up, or no limit with given ``lams``.
+        max_selected: A half-sample's path is held at the last lam before it has used more
+            columns than this. The default is ``ceil(sqrt(0.8 * p))``, or none with given ``lams``.
 
     The other arguments are those of ``path``.
 

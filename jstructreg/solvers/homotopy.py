@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.backend.arrays import entry, epsilon, pick, with_entry
+from jstructreg.backend.arrays import entry, epsilon, least, pick, with_entry
 from jstructreg.solvers.least_squares import Point
 from jstructreg.solvers.tableau import Sweep, Tableau
 from jstructreg.solvers.term import Term
@@ -106,8 +106,8 @@ def _distances(stairs: Staircase, walk: Walk, column: Array | None = None) -> li
 def next_knot(stairs: Staircase, walk: Walk) -> Knot:
     """The first limit that a coordinate reaches; at lam = 0 if there is none."""
     overdue = moving(walk.piece) & (walk.tableau.swept == 0)
-    falls = jnp.where(overdue, -1, jnp.minimum(*_distances(stairs, walk)))
-    column = lax.argmin(falls, 0, jnp.int32)
+    falls = jnp.where(overdue, -1, jnp.abs(jnp.minimum(*_distances(stairs, walk))))
+    column = least(falls)
     up, down = _distances(stairs, walk, column)
     fall = entry(falls, column)
     direction = jnp.where(fall < 0, 0, jnp.where(up <= down, 1, -1))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.backend.arrays import divide, rarely
+from jstructreg.backend.arrays import divide, rarely, reduce_together
 from jstructreg.solvers.certificate import Certificate, Status, certify
 from jstructreg.solvers.fista import fista
 from jstructreg.solvers.least_squares import LeastSquares, Point, Quadratic, rounding
@@ -133,7 +133,7 @@ def _pull_size(model: Quadratic, term: Term, point: Point, lam: Array) -> Array:
     Near ``lambda_max`` that is large, and steps are cheap, so it is capped.
     """
     cap = jnp.minimum(1, divide(lam, term.entry_levels(point.pull)))
-    size = jnp.max(jnp.abs(point.pull) * term.factor * jnp.where(cap > 0, cap, 1))
+    (size,) = reduce_together([], [point.pull * term.factor * jnp.where(cap > 0, cap, 1)])
     return jnp.minimum(size / term.factor, 0.05 * jnp.sqrt(model.origin.loss))
 
 
@@ -148,10 +148,12 @@ def confirm(
     guessed: Array | bool = False,
     excused: Array | bool = False,
     lockstep: bool = False,
+    more_steps: Array | None = None,
 ) -> tuple[Point, Solution]:
     """Certify another method's points, and refine those that fail, in turn or in ``lockstep``.
 
-    ``guessed`` points get a step in any case, and ``excused`` ones none.
+    ``guessed`` points get a step in any case, and ``excused`` ones none. None gets more than
+    ``more_steps``.
     """
     certificates = jax.vmap(partial(certify, model.origin, term, tol=stopping.tol))(points, lams)
     pending = (guessed | ~(certificates.excess <= 1)) & jnp.logical_not(excused)
@@ -160,7 +162,10 @@ def confirm(
         lam: Array, point: Point, n_steps: Array, pending: Array
     ) -> tuple[Point, Certificate, Array]:
         start = Start(point, lam, ~pending, jnp.float32(1), n_steps)
-        return refine(model.quadratic(), term, stopping.unless(~pending), lam, start)[:3]
+        own = stopping.unless(~pending)
+        if more_steps is not None:
+            own = own._replace(max_steps=jnp.minimum(own.max_steps, n_steps + more_steps))
+        return refine(model.quadratic(), term, own, lam, start)[:3]
 
     def mend_all(found: tuple[Point, Certificate, Array]) -> tuple[Point, Certificate, Array]:
         lanes = lams, found[0], found[2], pending

@@ -29,7 +29,7 @@ def solve(
     trend = trend or Trend.at_rest(top, null)
 
     if plan.method != "spectral" and design.gram is None and plan.slots:
-        return on_working_set(problem, far_end, stopping, trend, lams, plan)
+        return on_working_set(problem, plan, far_end, stopping, trend, lams)
 
     if plan.method == "fista":
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.backend.arrays import choose, entry, epsilon, rarely, with_entry
+from jstructreg.backend.arrays import choose, entry, epsilon, least, rarely, with_entry
 from jstructreg.design import Block
 from jstructreg.solvers.certificate import gradient_excess
 from jstructreg.solvers.least_squares import Point
@@ -89,7 +89,7 @@ def _sweep(
     stop: Array | int,
     found: Projections,
 ) -> Projections:
-    """Fill in entries ``first`` to ``stop``. The probes ride along as more columns of the tableau."""
+    """Fill in entries ``first`` to ``stop``. Probes ride along as more columns of the tableau."""
     width, probes = len(gram), probes.T
     empty = Tableau.empty(width + probes.shape[1], min(max_rank, width), gram.dtype)
     unfitted = (
@@ -108,7 +108,7 @@ def _sweep(
             return jnp.where(swept, 2 * ~support, support & ~fit.refused).astype("int32")
 
         def step(fit: _Fit) -> _Fit:
-            j = lax.argmax(urgency(fit), 0, jnp.int32)
+            j = least(-urgency(fit))
             sweep = fit.tableau.plan(j, jnp.concatenate([entry(gram, j), entry(probes, j)]))
             adding, here = entry(support, j), jnp.arange(width) == j
             has_room = jnp.sum(fit.tableau.swept) < max_rank

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.backend.arrays import choose, divide, entry, epsilon, pick, span
+from jstructreg.backend.arrays import choose, divide, epsilon, pick, rarely, span
 from jstructreg.design import Block
 from jstructreg.penalties.separable import soft_threshold
 from jstructreg.solvers.certificate import Certificate
@@ -41,114 +41,147 @@ class _Progress(NamedTuple):
     """Whether the homotopy solves the block. It can only start from a point on the path."""
 
 
-def on_working_set(
-    problem: Problem,
-    far_end: FarEnd,
-    stopping: Stopping,
-    trend: Trend,
-    lams: Array,
-    plan: Plan,
-) -> tuple[Trend, Solution]:
-    """Solve at falling lams. The lams before the first that missed a column are kept.
+class _Stretch(NamedTuple):
+    """One round's fits."""
 
-    If the columns in use outgrow the slots, FISTA takes the rest of the path on all of them.
-    """
-    model, term = problem.model, problem.term
-    p, slots, stretch = plan.p, plan.slots, plan.stretch
-    padded = jnp.pad(lams, (0, stretch), mode="edge")
-    answered = padded <= far_end.reach
-    goals = jnp.where(answered, jnp.min(jnp.where(answered, trend.lam, padded)), padded)
+    levels: Array
+    """The lams that they were solved for."""
+    points: Point
+    solutions: Solution
+    kept: Array
+    """How many came before the first that missed a column."""
+    done: Array
+    """How many of those are the caller's lams, and not steps on the way."""
+    too_slow: Array
 
-    def levels_after(count: Array, trend: Trend, retries: Array) -> Array:
-        stride = STRIDE ** (0.5 ** retries.astype(lams.dtype) if plan.method != "fista" else 1)
-        floor = jnp.where(jnp.isinf(problem.top), 0, trend.lam * stride - 1e-7 * problem.top)
-        return jnp.maximum(span(goals, count, stretch), floor)
 
-    def advance(now: _Progress) -> _Progress:
-        levels = levels_after(now.count, now.trend, now.retries)
-        reached = levels == span(goals, now.count, stretch)
-        own_lams = jnp.where(reached, span(padded, now.count, stretch), levels)
+class _Course(NamedTuple):
+    """What stays the same along the path."""
 
-        needed = now.priority >= _NEEDED
-        crowded = (jnp.sum(needed) > 0.9 * slots) | (now.failures > MAX_FAILURES + len(lams))
-        outside = now.block.outside(p)
-        hopeful = jnp.minimum(jnp.sum(outside & (now.priority > 0.9)), 32 + jnp.sum(needed))
-        newcomers = jnp.where(crowded, 0, jnp.maximum(hopeful, jnp.sum(outside & needed)))
-        block = now.block.admit(model.design, now.priority, newcomers)
-        budget = jnp.where(crowded, 0, stopping.max_steps - now.n_steps)
-        coef, n_steps = _solve_block(
-            problem, plan, block, now.trend, levels, stopping._replace(max_steps=budget), now.exact
+    problem: Problem
+    plan: Plan
+    far_end: FarEnd
+    stopping: Stopping
+    lams: Array
+    """Padded by one stretch."""
+    goals: Array
+    """The same, without those that the far end answers."""
+
+    def levels(self, count: Array, trend: Trend, retries: Array) -> Array:
+        """The next stretch. The homotopy starts again after a failure, so it goes less far."""
+        top = self.problem.top
+        stride = STRIDE ** (1 if self.plan.method == "fista" else 0.5 ** retries.astype(top.dtype))
+        floor = jnp.where(jnp.isinf(top), 0, trend.lam * stride - 1e-7 * top)
+        return jnp.maximum(span(self.goals, count, self.plan.stretch), floor)
+
+    def attempt(self, now: _Progress, block: Block, crowded: Array) -> _Stretch:
+        problem, plan, far_end, stopping, _, _ = self
+        levels = self.levels(now.count, now.trend, now.retries)
+        reached = levels == span(self.goals, now.count, plan.stretch)
+        lams = jnp.where(reached, span(self.lams, now.count, plan.stretch), levels)
+
+        # The homotopy takes about as long over a stretch as two FISTA steps for each column.
+        patience = 2 * jnp.sum(now.priority >= _NEEDED, dtype="int32") + 300
+        on_trial = (plan.method == "hybrid") & ~now.exact
+        budget = jnp.minimum(
+            stopping.max_steps - now.n_steps, jnp.where(on_trial, patience // 2, 2**30)
         )
-        n_steps += jnp.where(jnp.arange(stretch) == 0, now.n_steps, 0)
+        own = stopping._replace(max_steps=budget).unless(crowded)
+        coef, n_steps = _solve_block(problem, plan, block, now.trend, levels, own, now.exact)
+        gave_up = on_trial & (n_steps >= patience // 2)
+        too_slow = jnp.any(gave_up) | (on_trial & (jnp.sum(n_steps) > patience))
+        n_steps += jnp.where(jnp.arange(plan.stretch) == 0, now.n_steps, 0)
 
-        points = jax.vmap(model.complete)(block.spread(coef, p), block.times(coef))
-        points = far_end.replace(
-            own_lams, choose(crowded, jax.vmap(now.trend.guess)(levels), points)
-        )
-        slack = epsilon(lams) ** 0.7 + jnp.where(
-            now.exact, 0, stopping.accuracy(now.trend.point.coef) / 2
-        )
-        entering = jax.vmap(partial(_urge, problem))(points, own_lams) > 1 + slack
-        missed = jnp.any(entering & block.outside(p), axis=1) & (own_lams > far_end.reach)
-        lost = jnp.cumsum(missed & ~crowded & (n_steps < stopping.max_steps)) > 0
+        outside = block.outside(plan.p)
+        points = jax.vmap(problem.model.complete)(block.spread(coef, plan.p), block.times(coef))
+        points = rarely(crowded, lambda _: jax.vmap(now.trend.guess)(levels), points)
+        points = far_end.replace(lams, points)
+        slack = jnp.where(now.exact, 0, stopping.accuracy(now.trend.point.coef) / 2)
+        limits = lams * (1 + slack + epsilon(lams) ** 0.7)
+        entering = jax.vmap(partial(_entry_levels, problem))(points) > limits[:, None]
+        missed = jnp.any(entering & outside, axis=1) & (lams > far_end.reach)
+        lost = (missed | gave_up) & ~crowded & (n_steps < stopping.max_steps)
+        index = jnp.arange(plan.stretch, dtype="int32")
+        kept = jnp.where(jnp.any(lost), jnp.argmax(lost).astype("int32"), plan.stretch)
+
+        # What the homotopy leaves on a large problem is rounding, which is not worth minutes.
+        brief = now.exact & ~crowded & (plan.n * plan.p > 2**22)
         points, solutions = confirm(
-            model,
-            term,
+            problem.model,
+            problem.term,
             stopping,
-            own_lams,
+            lams,
             points,
             n_steps,
             guessed=crowded,
-            excused=lost,
+            excused=index >= kept,
             lockstep=plan.method != "homotopy",
+            more_steps=jnp.where(brief, 100, stopping.max_steps),
         )
+        done = jnp.sum((index < kept) & reached, dtype="int32")
+        return _Stretch(levels, points, solutions, kept, done, too_slow)
 
-        kept, done = jnp.sum(~lost, dtype="int32"), jnp.sum(~lost & reached, dtype="int32")
+    def advance(self, now: _Progress) -> _Progress:
+        problem, plan = self.problem, self.plan
+        needed, outside = now.priority >= _NEEDED, now.block.outside(plan.p)
+        crowded = jnp.sum(needed) > 0.9 * plan.slots if plan.slots < plan.p else False
+        crowded |= now.failures > MAX_FAILURES + len(self.lams)
+        hopeful = jnp.minimum(jnp.sum(outside & (now.priority > 0.9)), 32 + jnp.sum(needed))
+        newcomers = jnp.where(crowded, 0, jnp.maximum(hopeful, jnp.sum(outside & needed)))
+        block = now.block.admit(problem.model.design, now.priority, newcomers)
+        levels, points, solutions, kept, done, too_slow = self.attempt(now, block, crowded)
+
+        trend, count = now.trend, now.count + done
         usable = jnp.where(now.exact, kept, jnp.maximum(kept, 1))
-        trend = now.trend
         for i in (usable - 2, usable - 1):
-            at = jnp.maximum(i, 0)
-            trend = choose(i >= 0, trend.extend(entry(levels, at), pick(points, at)), trend)
-        exact = now.exact
+            trend = choose(i >= 0, trend.extend(*pick((levels, points), jnp.maximum(i, 0))), trend)
+        turns = too_slow & (count < len(self.lams) - plan.stretch)
         if plan.method == "hybrid":
-            # The homotopy takes about as long over a stretch as two FISTA steps for each column.
-            slow = jnp.sum(n_steps) > 2 * jnp.sum(needed) + 300
-            exact |= slow & (now.count + done < len(lams))
-            trend = choose(exact & ~now.exact, Trend.at_rest(problem.top, problem.null), trend)
-        count, retries = now.count + done, jnp.where(kept > 0, 0, now.retries + 1)
-        failure = jnp.minimum(kept, stretch - 1)
-        end = levels_after(count, trend, retries)[-1]
+            trend = choose(turns, Trend.at_rest(problem.top, problem.null), trend)
+
+        def write(whole: Array, part: Array) -> Array:
+            return lax.dynamic_update_slice_in_dim(whole, part, now.count, 0)
+
+        retries = jnp.where(kept > 0, 0, now.retries + 1)
+        end = self.levels(count, trend, retries)[-1]
+        first_lost = pick((points, levels), jnp.minimum(kept, plan.stretch - 1))
         return _Progress(
-            jax.tree.map(
-                lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, now.count, 0),
-                now.solutions,
-                solutions,
-            ),
+            jax.tree.map(write, now.solutions, solutions),
             count,
             trend,
             block,
-            _priority(problem, trend, end, pick(points, failure), entry(levels, failure)),
+            _priority(problem, trend, end, *first_lost),
             retries,
             now.failures + (kept == 0),
             jnp.where(done == 0, solutions.n_steps[0], 0),
-            exact,
+            now.exact | turns,
         )
+
+
+def on_working_set(
+    problem: Problem, plan: Plan, far_end: FarEnd, stopping: Stopping, trend: Trend, lams: Array
+) -> tuple[Trend, Solution]:
+    """Solve at falling lams. While the columns in use outgrow the slots, FISTA takes them all."""
+    padded = jnp.pad(lams, (0, plan.stretch), mode="edge")
+    answered = padded <= far_end.reach
+    goals = jnp.where(answered, jnp.min(jnp.where(answered, trend.lam, padded)), padded)
+    course = _Course(problem, plan, far_end, stopping, padded, goals)
 
     zero, blank = jnp.int32(0), jnp.zeros_like(padded)
     coef = jnp.zeros((len(padded), *problem.null.coef.shape), lams.dtype)
-    end = levels_after(zero, trend, zero)[-1]
+    end = course.levels(zero, trend, zero)[-1]
     first = _Progress(
         Solution(coef, Certificate(blank, blank, blank), blank.astype("int32")),
         zero,
         trend,
-        Block.empty(model.design, slots),
+        Block.empty(problem.model.design, plan.slots),
         _priority(problem, trend, end, trend.point, end),
-        zero,
-        zero,
-        zero,
-        jnp.array(plan.method == "homotopy"),
+        retries=zero,
+        failures=zero,
+        n_steps=zero,
+        exact=jnp.array(plan.method == "homotopy"),
     )
-    last = lax.while_loop(lambda now: now.count < len(lams), advance, first)
+    last = lax.while_loop(lambda now: now.count < len(lams), course.advance, first)
     return last.trend, jax.tree.map(lambda x: x[: len(lams)], last.solutions)
 
 
@@ -188,16 +221,17 @@ def _by_column(values: Array) -> Array:
     return values if values.ndim == 1 else jnp.max(values, axis=0)
 
 
-def _urge(problem: Problem, point: Point, lam: Array) -> Array:
-    """The lam at which each column would enter, over this lam."""
+def _entry_levels(problem: Problem, point: Point) -> Array:
+    """The lam at which each column would enter, were it at 0."""
     term, noise = problem.term, rounding(problem.model.origin, point.coef)
-    pull = term.net_pull(jnp.zeros_like(point.coef), soft_threshold(point.pull, noise), lam)
-    return _by_column(divide(term.entry_levels(pull), lam))
+    pull = term.net_pull(jnp.zeros_like(point.coef), soft_threshold(point.pull, noise), 0.0)
+    return _by_column(term.entry_levels(pull))
 
 
 def _priority(problem: Problem, trend: Trend, end: Array, attempt: Point, lam: Array) -> Array:
     """Columns in use come first, then those of the latest attempt, then those nearest to entry."""
-    urge = jnp.maximum(_urge(problem, trend.guess(end), end), _urge(problem, attempt, lam))
+    expected = divide(_entry_levels(problem, trend.guess(end)), end)
+    urge = jnp.maximum(expected, divide(_entry_levels(problem, attempt), lam))
     needed = _by_column((trend.point.coef != 0) | (trend.earlier.coef != 0))
     needed |= jnp.isinf(urge) & (end > 0)
     needed = needed if problem.term.free is None else needed | problem.term.free
