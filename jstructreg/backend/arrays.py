@@ -73,7 +73,7 @@ def pick(tree: Tree, index: ArrayLike) -> Tree:
     return jax.tree.map(lambda leaf: entry(leaf, index), tree)
 
 
-def choose(mask: Array, chosen: Tree, other: Tree) -> Tree:
+def choose(mask: Array, chosen: Tree, other: Any) -> Tree:
     """``jnp.where`` over two pytrees, with the mask on their leading axes."""
 
     def leaf(first: Array, second: Array) -> Array:

@@ -71,7 +71,9 @@ def _loop(function: Callable[..., Any], arguments: tuple, batched: tuple, worksp
     varies = jax.tree.leaves(batched)
 
     def one(own: dict[int, jax.Array]) -> Any:
-        return function(*structure.unflatten(own.get(i, leaf) for i, leaf in enumerate(leaves)))
+        return function(
+            *jax.tree.unflatten(structure, [own.get(i, leaf) for i, leaf in enumerate(leaves)])
+        )
 
     mapped = {i: leaf for i, leaf in enumerate(leaves) if varies[i]}
     width = device.lockstep_width(workspace)

@@ -36,6 +36,8 @@ _REDUCTIONS = {
     "reduce_or": (lax.bitwise_or, False),
     "reduce_and": (lax.bitwise_and, True),
 }
+_UNTESTED = (0, 13)
+"""The mark is no public interface, so a release of JAX gets it only once the tests pass on it."""
 _LARGE = 2**18
 """An operation on more elements than this is left to XLA, which shares it among the cores."""
 
@@ -44,7 +46,7 @@ def fused(function: Callable[..., Any]) -> Callable[..., Any]:
     """The same function, jitted. It must not be batched or differentiated afterwards."""
 
     def rewritten(*arguments: Any) -> Any:
-        if not device.on_cpu():
+        if not device.on_cpu() or jax.__version_info__ >= _UNTESTED:
             return function(*arguments)
         program, shapes = jax.make_jaxpr(lambda: function(*arguments), return_shape=True)()
         return jax.tree.unflatten(jax.tree.structure(shapes), _evaluate(program, in_kernel=False))
@@ -131,12 +133,13 @@ def _run_as_kernel(steps: list[_Step], wanted: set[_Cell]) -> None:
         _fill(inputs, operands)
         for step in steps:
             step.run(in_kernel=True)
-        # The emitter aborts on an argument that XLA has found a way not to read.
         firsts = (lax.slice(x, (0,) * x.ndim, (1,) * x.ndim) for x in operands if x.size)
         witness = partial(lax.convert_element_type, new_dtype="float32")
         return _read(outputs), sum((witness(lax.reshape(x, ())) for x in firsts), jnp.float32(0))
 
-    results = jax.jit(kernel)(*operands)
+    # The emitter aborts on an argument that is never read. So a witness reads each, one barrier
+    # stops XLA from replacing any by a constant, and the other keeps the witness alive.
+    results = jax.jit(kernel)(*lax.optimization_barrier(operands))
     marked = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
     _fill(inputs, operands)
     for step in steps:

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
@@ -48,7 +47,7 @@ def sum_over_rows(
         return jax.tree.map(jnp.add, total, function(rows, own, *rest)), None
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, X, share, *more))
-    return lax.scan(add, zeros, np.arange(0, len(X), size))[0]
+    return lax.scan(add, zeros, jnp.arange(0, len(X), size))[0]
 
 
 def sparse_dot(coef: Array, matrix: Array) -> Array:

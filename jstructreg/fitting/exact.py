@@ -43,7 +43,7 @@ class _Curve(NamedTuple):
         failure = jnp.where(lams < self.knots.lams[-1], Status.MAX_STEPS, Status.PRECISION_LIMIT)
         status = jnp.where(certificate.excess <= 1, Status.CONVERGED, failure).astype("int32")
         n_steps = jnp.sum(self.knots.lams > lams[:, None], axis=1, dtype="int32")
-        solution = Solution(points.coef, certificate, jnp.minimum(n_steps, self.knots.count))
+        solution = Solution(points.coef, certificate, jnp.minimum(n_steps, self.knots.found))
         valid = self.valid & (lams >= 0) & (lams < jnp.inf)
         return self.units.estimates(self.term, Solved(lams, solution, flagged(status, valid)))
 
@@ -141,9 +141,9 @@ def exact_path(
     curve, estimates = _program(task, room)
     rows = slice(None)
     if not is_traced(curve):
-        while max_knots is None and curve.knots.count == room and curve.knots.lams[-1] > 0:
+        while max_knots is None and curve.knots.found == room and curve.knots.lams[-1] > 0:
             curve, estimates = _program(task, room := 2 * room)
-        rows = slice(int(curve.knots.count))
+        rows = slice(int(curve.knots.found))
     report(estimates.status[rows], task, context)
     knots = jnp.where(curve.valid, curve.knots.lams, jnp.nan)[rows]
-    return ExactPath(knots, estimates.coef[rows], curve.knots.count, curve, Model.of(task, context))
+    return ExactPath(knots, estimates.coef[rows], curve.knots.found, curve, Model.of(task, context))

@@ -64,7 +64,7 @@ class Units(NamedTuple):
         lams, solution, status = solved
         coef = self.coef(term, solution.coef)
         intercept = self.y_mean - dot(coef, self.X_mean)
-        numbers = jnp.moveaxis(coef, -1, 1), intercept, *solution.certificate[:2]
+        numbers = [jnp.moveaxis(coef, -1, 1), intercept, *solution.certificate[:2]]
         valid = status != Status.BAD_INPUT
         coef, intercept, objective, gap = (choose(valid, x, jnp.nan) for x in numbers)
         df = jnp.sum(term.active(solution.coef).reshape(len(lams), -1), axis=1, dtype="int32")

@@ -157,7 +157,7 @@ def step_limit(walk: Walk) -> int:
 class _Output(NamedTuple):
     coef: Array
     n_steps: Array
-    count: Array
+    written: Array
     mark: Array
     """The step at which the last lam was written."""
 
@@ -179,13 +179,15 @@ def walk_grid(
 
         def due(output: _Output) -> Array:
             spent = (taken - output.mark >= max_steps) | (taken >= step_limit(walk))
-            return (output.count < len(lams)) & (spent | (entry(lams, output.count) >= knot.lam))
+            return (output.written < len(lams)) & (
+                spent | (entry(lams, output.written) >= knot.lam)
+            )
 
         def write(output: _Output) -> _Output:
-            lam = jnp.clip(entry(lams, output.count), knot.lam, walk.lam)
-            coef = with_entry(output.coef, output.count, coef_at(stairs, walk, lam))
-            n_steps = with_entry(output.n_steps, output.count, taken - output.mark)
-            return _Output(coef, n_steps, output.count + 1, taken)
+            lam = jnp.clip(entry(lams, output.written), knot.lam, walk.lam)
+            coef = with_entry(output.coef, output.written, coef_at(stairs, walk, lam))
+            n_steps = with_entry(output.n_steps, output.written, taken - output.mark)
+            return _Output(coef, n_steps, output.written + 1, taken)
 
         output = lax.while_loop(due, write, output)
         sweep = walk.tableau.plan(knot.column, entry(gram, knot.column))
@@ -195,7 +197,7 @@ def walk_grid(
     coef = jnp.zeros((len(lams), len(gram)), gram.dtype)
     nothing = _Output(coef, jnp.zeros(len(lams), "int32"), zero, zero)
     start = _Carry(begin(stairs, rank), nothing, zero)
-    end = lax.while_loop(lambda carry: carry.output.count < len(lams), step, start)
+    end = lax.while_loop(lambda carry: carry.output.written < len(lams), step, start)
     return end.output.coef, end.output.n_steps
 
 

@@ -13,16 +13,16 @@ from jstructreg.solvers.problem import Problem
 
 
 class Knots(NamedTuple):
-    """Falling lams with their points. Entries past ``count`` repeat the last."""
+    """Falling lams with their points. Entries past ``found`` repeat the last."""
 
     lams: Array
     points: Point
-    count: Array
+    found: Array
 
     def at(self, lam: Array) -> Point:
         """The coefficients and the pull are linear between knots, and the loss is quadratic."""
-        above = jnp.clip(jnp.sum(self.lams >= lam) - 1, 0, self.count - 1)
-        below = jnp.minimum(above + 1, self.count - 1)
+        above = jnp.clip(jnp.sum(self.lams >= lam) - 1, 0, self.found - 1)
+        below = jnp.minimum(above + 1, self.found - 1)
         width = self.lams[above] - self.lams[below]
         share = jnp.where(width > 0, jnp.clip((self.lams[above] - lam) / width, 0, 1), 0)
         start, end = (jax.tree.map(lambda x, i=i: x[i], self.points) for i in (above, below))
@@ -34,7 +34,7 @@ class _Trail(NamedTuple):
     walk: homotopy.Walk
     lams: Array
     moves: Array
-    count: Array
+    found: Array
     taken: Array
 
 
@@ -46,22 +46,22 @@ def find_knots(problem: Problem, max_knots: int) -> Knots:
 
     def unfinished(trail: _Trail) -> Array:
         steps_left = trail.taken < homotopy.step_limit(trail.walk) + max_knots
-        return (trail.walk.lam > 0) & (trail.count < max_knots) & steps_left
+        return (trail.walk.lam > 0) & (trail.found < max_knots) & steps_left
 
     def step(trail: _Trail) -> _Trail:
         knot = homotopy.next_knot(stairs, trail.walk)
         sweep = trail.walk.tableau.plan(knot.column, design.gram_row(knot.column))
         walk = homotopy.cross(stairs, trail.walk, knot, sweep)
         is_knot = jnp.any(walk.piece != trail.walk.piece) | (knot.lam == 0)
-        is_new = is_knot & (knot.lam < trail.lams[trail.count - 1] * (1 - 8 * epsilon(top)))
+        is_new = is_knot & (knot.lam < trail.lams[trail.found - 1] * (1 - 8 * epsilon(top)))
         # Read from the side on which its coordinate is held, so that a zero is exact.
         released = homotopy.moving(walk.piece[knot.column]) | (knot.lam == 0)
-        sides = (homotopy.coef_at(stairs, side, knot.lam) for side in (trail.walk, walk))
+        before, after = (homotopy.coef_at(stairs, side, knot.lam) for side in (trail.walk, walk))
         return _Trail(
             walk,
-            with_entry(trail.lams, trail.count, knot.lam),
-            with_entry(trail.moves, trail.count, jnp.where(released, *sides)),
-            trail.count + is_new,
+            with_entry(trail.lams, trail.found, knot.lam),
+            with_entry(trail.moves, trail.found, jnp.where(released, before, after)),
+            trail.found + is_new,
             trail.taken + 1,
         )
 
@@ -69,6 +69,6 @@ def find_knots(problem: Problem, max_knots: int) -> Knots:
     walk = homotopy.begin(stairs, design.shape[0])
     start = _Trail(walk, jnp.full(max_knots, top), moves, jnp.int32(1), jnp.int32(0))
     end = lax.while_loop(unfinished, step, start)
-    kept = jnp.minimum(jnp.arange(max_knots), end.count - 1)
+    kept = jnp.minimum(jnp.arange(max_knots), end.found - 1)
     coef = term.clip(stairs.arrive(term, null.coef, end.moves[kept]))
-    return Knots(end.lams[kept], jax.vmap(model.quadratic().evaluate)(coef), end.count)
+    return Knots(end.lams[kept], jax.vmap(model.quadratic().evaluate)(coef), end.found)

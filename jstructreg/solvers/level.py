@@ -52,7 +52,7 @@ class _Search(NamedTuple):
     last: Array
     last_surplus: Array
     n_steps: Array
-    count: Array
+    trials: Array
     done: Array
 
 
@@ -82,7 +82,7 @@ def find_level(
         upper, bracketed = above.trend.lam, below >= 0
         trial = _secant(now.last, now.last_surplus, lam, value, power)
         middle = jnp.where(jnp.isinf(upper), 4 * below, jnp.sqrt(upper) * jnp.sqrt(below))
-        inside = (trial > below) & (trial < upper) & (now.count % 5 != 4)
+        inside = (trial > below) & (trial < upper) & (now.trials % 5 != 4)
         stride = jnp.where(trial < upper, jnp.maximum(trial, STRIDE * upper), STRIDE * upper)
         charge = problem.term.value(trend.point.coef, lam)
         negligible = (charge < precision(lam) * problem.null.loss) & (lam < 1e-3 * guess)
@@ -91,7 +91,7 @@ def find_level(
 
         closed = bracketed & (below >= upper * (1 - precision(lam)))
         done = (jnp.abs(value) <= allowed) | closed | (lam <= lowest) | jnp.isnan(value)
-        return _Search(above, below, trial, lam, value, n_steps, now.count + 1, done)
+        return _Search(above, below, trial, lam, value, n_steps, now.trials + 1, done)
 
     trend, zero = start.trend, jnp.int32(0)
     value, allowed = surplus(trend.lam, trend.point)
@@ -101,7 +101,7 @@ def find_level(
     done = ~(value > allowed) | (trend.lam <= lowest)
     below = -jnp.ones_like(lowest)
     first = _Search(start, below, jnp.maximum(trial, lowest), trend.lam, value, zero, zero, done)
-    end = lax.while_loop(lambda now: ~now.done & (now.count < MAX_TRIALS), attempt, first)
+    end = lax.while_loop(lambda now: ~now.done & (now.trials < MAX_TRIALS), attempt, first)
 
     found = end.above
     trend = choose(found.trend.lam < trend.lam, trend.extend(*found.trend[:2]), trend)

@@ -40,8 +40,8 @@ class Tableau(NamedTuple):
     def empty(cls, width: int, rank: int, dtype: jnp.dtype) -> "Tableau":
         """With room for half as many sweeps again as can be in the fit at once."""
         room = (3 * min(rank, width) // 2 // BLOCK + 3) * BLOCK
-        zeros = (jnp.zeros(shape, dtype) for shape in (width, (room, width), room))
-        return cls(*zeros, jnp.int32(0))
+        rows = jnp.zeros((room, width), dtype)
+        return cls(jnp.zeros(width, dtype), rows, jnp.zeros(room, dtype), jnp.int32(0))
 
     def plan(self, column: Array, gram_row: Array) -> Sweep:
         """The sweep that takes this column in if it is out, and out if it is in."""

@@ -27,7 +27,7 @@ _NEEDED, _TRIED = 1e30, 1e20
 
 class _Progress(NamedTuple):
     solutions: Solution
-    count: Array
+    finished: Array
     trend: Trend
     block: Block
     priority: Array
@@ -76,9 +76,9 @@ class _Course(NamedTuple):
 
     def attempt(self, now: _Progress, block: Block, crowded: Array) -> _Stretch:
         problem, plan, far_end, stopping, _, _ = self
-        levels = self.levels(now.count, now.trend, now.retries)
-        reached = levels == span(self.goals, now.count, plan.stretch)
-        lams = jnp.where(reached, span(self.lams, now.count, plan.stretch), levels)
+        levels = self.levels(now.finished, now.trend, now.retries)
+        reached = levels == span(self.goals, now.finished, plan.stretch)
+        lams = jnp.where(reached, span(self.lams, now.finished, plan.stretch), levels)
 
         # The homotopy takes about as long over a stretch as two FISTA steps for each column.
         patience = 2 * jnp.sum(now.priority >= _NEEDED, dtype="int32") + 300
@@ -131,7 +131,7 @@ class _Course(NamedTuple):
         block = now.block.admit(problem.model.design, now.priority, newcomers)
         levels, points, solutions, kept, done, too_slow = self.attempt(now, block, crowded)
 
-        trend, count = now.trend, now.count + done
+        trend, count = now.trend, now.finished + done
         usable = jnp.where(now.exact, kept, jnp.maximum(kept, 1))
         for i in (usable - 2, usable - 1):
             trend = choose(i >= 0, trend.extend(*pick((levels, points), jnp.maximum(i, 0))), trend)
@@ -140,7 +140,7 @@ class _Course(NamedTuple):
             trend = choose(turns, Trend.at_rest(problem.top, problem.null), trend)
 
         def write(whole: Array, part: Array) -> Array:
-            return lax.dynamic_update_slice_in_dim(whole, part, now.count, 0)
+            return lax.dynamic_update_slice_in_dim(whole, part, now.finished, 0)
 
         retries = jnp.where(kept > 0, 0, now.retries + 1)
         end = self.levels(count, trend, retries)[-1]
@@ -181,7 +181,7 @@ def on_working_set(
         n_steps=zero,
         exact=jnp.array(plan.method == "homotopy"),
     )
-    last = lax.while_loop(lambda now: now.count < len(lams), course.advance, first)
+    last = lax.while_loop(lambda now: now.finished < len(lams), course.advance, first)
     return last.trend, jax.tree.map(lambda x: x[: len(lams)], last.solutions)
 
 
