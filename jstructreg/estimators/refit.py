@@ -10,7 +10,7 @@ from jax import Array
 
 from jstructreg.backend.arrays import choose, dot, epsilon
 from jstructreg.backend.rules import Rule, enforce
-from jstructreg.fitting.convert import as_array, cast
+from jstructreg.fitting.convert import as_array
 from jstructreg.fitting.grid import Count, Grid
 from jstructreg.fitting.paths import (
     EVERY_FIT,
@@ -29,8 +29,9 @@ from jstructreg.fitting.task import Task, make_task, shaped
 from jstructreg.losses import Loss, Squared
 from jstructreg.penalties import Lasso
 from jstructreg.solvers.certificate import Certificate, Status
-from jstructreg.solvers.least_squares import Point
+from jstructreg.solvers.least_squares import Point, magnitude
 from jstructreg.solvers.plan import Plan
+from jstructreg.solvers.problem import Problem
 from jstructreg.solvers.refine import Solution, Stopping
 from jstructreg.solvers.supports import refit_supports
 
@@ -83,6 +84,8 @@ def relax_rule(relax: Any) -> Rule:
 def _refit_program(
     task: Task, given: Estimates, relax: Array, stopping: Stopping, polished: bool, single: bool
 ) -> Estimates:
+    eps = max(epsilon(given.coef), epsilon(relax))
+    given = jax.tree.map(lambda x: x.astype(task.dtype) if x.dtype.kind == "f" else x, given)
     given = jax.tree.map(lambda x: x[None], given) if single else given
     plan = plan_for(task, len(given.lam))
 
@@ -91,7 +94,8 @@ def _refit_program(
         coef = prepared.units.solver_coef(given.coef)
         if not polished:
             request = Request(Grid(Count(len(coef)), given.lam, zeros=Count(1)), stopping)
-            coef = _polish(prepared, given, coef, solve_request(plan, prepared, request))
+            exact = solve_request(plan, prepared, request)
+            coef = _polish(prepared.problem, given, coef, exact, eps)
         status = flagged(given.status, prepared.valid & relax_rule(relax).holds(relax))
         certificate = Certificate(given.objective, given.gap, jnp.zeros_like(given.gap))
         solved = Solved(given.lam, Solution(coef, certificate, given.n_steps), status)
@@ -104,13 +108,17 @@ def _refit_program(
     return first(run(task, plan, repair, (given, relax, stopping)), single)
 
 
-def _polish(prepared: Prepared, given: Estimates, coef: Array, exact: Solved) -> Array:
-    """The coefficients with exact supports, unless the given fit was made on other data."""
+def _polish(problem: Problem, given: Estimates, coef: Array, exact: Solved, eps: float) -> Array:
+    """The coefficients with exact supports, unless the given fit was made on other data.
+
+    Only on its own data does a fit have the objective that it remembers.
+    """
+    model = problem.model
+    loss = jax.vmap(model.quadratic().evaluate)(coef).loss
+    change = jnp.abs(loss + jax.vmap(problem.term.value)(coef, given.lam) - given.objective)
+    rounding = 100 * eps * jax.vmap(partial(magnitude, model.origin))(coef) ** 2
     comparable = (given.status == Status.CONVERGED) & (exact.status == Status.CONVERGED)
-    rounding = 200 * epsilon(coef) * prepared.problem.model.origin.loss
-    change = jnp.abs(given.objective - exact.solution.certificate.objective)
-    allowed = given.gap + exact.solution.certificate.gap + rounding
-    same_data = ~jnp.any(comparable & (change > allowed))
+    same_data = ~jnp.any(comparable & (change > rounding))
     return choose(comparable & same_data, exact.solution.coef, coef)
 
 
@@ -157,11 +165,10 @@ def refit(
     relax = shaped("relax", relax, task.dtype, ())
     enforce([relax_rule(relax)])
     given = Estimates(*(getattr(fit, name) for name in Estimates._fields))
-    given = jax.tree.map(lambda x: cast(x, task.dtype) if x.dtype.kind == "f" else x, given)
     stopping = stopping_rule(task, polish=EVERY_FIT)
     estimates = _refit_program(task, given, relax, stopping, model.polished, not fit._is_path)
     report(estimates.status, task, context)
-    return Fit.of(estimates, Model.of(task, context, polished=True), fit._is_path)
+    return Fit.of(estimates, Model.of(task, context, model.polished), fit._is_path)
 
 
 @partial(jax.jit, static_argnames="single")
