@@ -87,13 +87,12 @@ def cross_validate(
         standardize=standardize, unpenalized=unpenalized, bounds=bounds, solver=solver,
     )  # fmt: skip
     metric, n = Metric(metric), len(task.rows.X)
-    y = as_array("y", y)
+    y = Response(loss, as_array("y", y), None).counted(task.rows.sample_weight)
     metric.check(y, task.rows.sample_weight)
     if relax is not None:
         relax = _checked_relax(relax, task)
     if validation is None:
-        counted = Response(loss, y, None).counted(task.rows.sample_weight)
-        strata = cast(counted, task.dtype) if metric.is_binary else None
+        strata = cast(y, task.dtype) if metric.is_binary else None
         folds = _checked_folds(Folds.of(folds, n, key, clusters, strata), task, metric)
     elif clusters is not None or np.ndim(folds):
         raise ValueError("validation replaces the folds, so it takes no fold labels or clusters")
@@ -106,13 +105,11 @@ def cross_validate(
     if not is_traced(estimates.status) and Status.BAD_INPUT in np.asarray(estimates.status):
         report(estimates.status, task, context)
 
+    truth = _truth(task, metric, y)
     if validation is not None:
         paths = [estimates] if repair is None else [estimates, repair.refitted]
-        scores = _validation_scores(
-            [Fit.of(path, model, True) for path in paths], validation, metric, relax
-        )
+        scores = _validation_scores(paths, model, context.y_origin, truth, validation, relax)
     else:
-        truth = _truth(task, metric, counted)
         shortcut = task.settings.method == "spectral" and not standardize and relax is None
         if shortcut and folds.number == n and not request.grid.zeros:
             scores = truth.by_row(left_out_predictions(task, estimates.lam))
@@ -163,30 +160,37 @@ def _truth(task: Task, metric: Metric, y: Any) -> Truth:
     known = jnp.zeros_like(fitted)
     if response.offset is not None:
         known = (known.T + response.offset.T).T
-    if metric.rule in (None, "mse", "mae"):
+    if metric.takes_differences:
         return Truth.of(metric, response.loss, fitted, weight, known)
     y = jnp.asarray(cast(y, task.dtype))
     return Truth.of(metric, response.loss, y, weight, known + (y - fitted))
 
 
-def _validation_scores(paths: list[Fit], validation: Any, metric: Metric, relax: Any) -> Scores:
+def _validation_scores(
+    paths: list[Estimates], model: Model, origin: Any, truth: Truth, validation: Any, relax: Any
+) -> Scores:
+    """Of a path, or its mixtures with its refit. ``origin`` and ``truth`` come from training."""
     if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
         raise ValueError("validation must be (X, y), or (X, y, offset) if the fit has an offset")
-    X, y, *offset = validation
+    X, y, offset = (*validation, None)[:3]
+    metric = truth.metric
+    shifted = origin is not None and metric.takes_differences
+    model = dataclasses.replace(model, y_origin=None) if shifted else model
     try:
-        eta, *refitted = (path.predict(X, offset=offset[0] if offset else None) for path in paths)
+        eta, *refitted = (Fit.of(path, model, True).predict(X, offset=offset) for path in paths)
     except (TypeError, ValueError) as error:
         raise type(error)(f"in validation, which is (X, y) or (X, y, offset): {error}") from None
-    y = shaped("validation's y", y, eta.dtype, eta.shape[1:])
+    y = shaped("validation's y", y, None, eta.shape[1:])
     if len(y) == 0:
         raise ValueError("validation has no rows")
     enforce([finite("validation's y", y)])
-    y = jnp.asarray(y)
-    truth = Truth.of(metric, paths[0].loss, y, shares(None, y), jnp.zeros_like(y))
+    y = jnp.asarray(cast(y - origin if shifted else y, eta.dtype))
+    truth = truth._replace(y=y, weight=shares(None, y), known=jnp.zeros_like(y))
     eta = mixtures(eta, refitted[0], relax) if refitted else eta[None]
-    return (
-        truth.together(eta) if metric.compares_rows or callable(metric.rule) else truth.by_row(eta)
-    )
+    whole = metric.compares_rows or callable(metric.rule)
+    scores = truth.together(eta) if whole else truth.by_row(eta)
+    valid = jnp.all(jnp.isfinite(eta + y).reshape(*eta.shape[:2], -1), axis=(0, 2))
+    return scores._replace(status=flagged(scores.status, valid))
 
 
 @jax.jit

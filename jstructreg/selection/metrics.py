@@ -65,6 +65,11 @@ class Metric:
         return self.rule in ("zero_one", "auc")
 
     @property
+    def takes_differences(self) -> bool:
+        """Whether a shift of both y and eta leaves it as it is."""
+        return self.rule in (None, "mse", "mae")
+
+    @property
     def compares_rows(self) -> bool:
         return self.rule in ("auc", "cindex")
 
