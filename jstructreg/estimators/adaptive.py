@@ -34,6 +34,7 @@ from jstructreg.solvers.certificate import Status
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.problem import Problem
 from jstructreg.solvers.refine import Stopping
+from jstructreg.solvers.supports import project
 
 
 class _Inputs(NamedTuple):
@@ -43,6 +44,12 @@ class _Inputs(NamedTuple):
     pilot_lam: Any
     grid: Grid | None
     sigma: Any
+
+
+def _rank(plan: Plan, problem: Problem, support: Array) -> Array:
+    pull = problem.model.origin.pull
+    rank = project(problem, plan, pull, support[None], pull[None]).rank[0]
+    return jnp.minimum(rank, jnp.sum(support))
 
 
 def _solve(
@@ -61,12 +68,12 @@ def _solve(
         point = model.quadratic().evaluate(coef * scale)
 
     if grid is None:
-        freedom = plan.n - jnp.sum(coef != 0) - intercept
-        variance = (
-            2 * point.loss * plan.n / freedom
-            if sigma is None
-            else jnp.where(sigma >= 0, sigma**2, jnp.nan)
-        )
+        if sigma is None:
+            independent = pilot is None and plan.is_exact  # the homotopy's columns are
+            rank = jnp.sum(coef != 0) if independent else _rank(plan, prepared.problem, coef != 0)
+            variance = 2 * point.loss * plan.n / (plan.n - rank - intercept)
+        else:
+            variance = jnp.where(sigma >= 0, sigma**2, jnp.nan)
         grid = Grid(Count(1), (variance * math.log(plan.p) / plan.n).astype(coef.dtype)[None])
     weights = 1 / jnp.abs(coef)
     term = prepared.problem.term._replace(penalty=Lasso(weights), factor=scale)
@@ -106,7 +113,7 @@ def adaptive_lasso(
         pilot: One fit. The default is least squares on the support of ``scaled_lasso``.
         lam: One number or a grid. The default is ``sigma**2 * log(p) / n``.
         sigma: The noise level, for the default lam. It is otherwise estimated from the pilot,
-            as ``sqrt(RSS / (n - df - intercept))``.
+            as ``sqrt(RSS / (n - rank - intercept))``.
         standardize: It touches only the default pilot, as the weights carry the columns' scale.
 
     The other arguments are those of ``fit``. The result's ``penalty`` holds the weights.

@@ -161,8 +161,9 @@ def scaled_lasso(
     )  # fmt: skip
     if penalty.degree != 1:
         raise ValueError(f"scaled_lasso needs a penalty that is a norm, not {penalty!r}")
-    named = lam is None or isinstance(lam, str)
-    lam = shaped("lam", named_level(task, lam or "quantile") if named else lam, task.dtype, ())
+    lam = "quantile" if lam is None else lam
+    named = isinstance(lam, str)
+    lam = shaped("lam", named_level(task, lam) if named else lam, task.dtype, ())
     enforce([non_negative("lam", lam)])
     stopping = stopping_rule(task, tol, max_steps, EVERY_FIT)
     estimates, sigma = _program(

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import gammaln
+from jax.scipy.special import betaln
 
 from jstructreg.backend.arrays import epsilon
 from jstructreg.backend.rules import Rule, enforce
@@ -43,8 +43,8 @@ def _score(
         spectrum = problem.spectrum or Spectrum.of(problem.model.design, problem.term)
         df = plan.responses * jax.vmap(spectrum.effective_df)(solved.lams)
     cost = df * (2 if kind == "aic" else math.log(n))
-    if kind == "ebic":
-        cost += 2 * (math.lgamma(p + 1) - gammaln(size + 1) - gammaln(p - size + 1))
+    if kind == "ebic":  # log(choose(p, size)); a difference of gammaln would cancel in float32
+        cost -= 2 * (math.log(p + 1) + betaln(size + 1, p - size + 1))
     # Towards interpolation the logarithm falls without limit, and no cost could balance it.
     return jnp.where(df <= n / 2, misfit + cost, jnp.inf)
 
