@@ -107,7 +107,7 @@ def _certify(problem: Problem, level: Level, lam: Array, tol: Array) -> Certific
     return choose(
         lam > 0,
         Certificate(objective, gap, excess),
-        ordinary._replace(objective=sigma, gap=jnp.nan),
+        ordinary._replace(objective=sigma, gap=jnp.full_like(gap, jnp.nan)),
     )
 
 

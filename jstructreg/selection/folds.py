@@ -1,6 +1,5 @@
 """Assign rows to folds."""
 
-import numbers
 from typing import Any, NamedTuple
 
 import jax
@@ -21,14 +20,8 @@ class Folds(NamedTuple):
 
     @classmethod
     def of(cls, folds: Any, n: int, key: Any, clusters: Any, strata: Any) -> "Folds":
-        if isinstance(folds, numbers.Number) or (not is_traced(folds) and np.ndim(folds) == 0):
-            return cls._shuffled(
-                folds if isinstance(folds, numbers.Number) else np.asarray(folds).item(),
-                n,
-                key,
-                clusters,
-                strata,
-            )
+        if not is_traced(folds) and np.ndim(folds) == 0:
+            return cls._shuffled(np.asarray(folds).item(), n, key, clusters, strata)
         if clusters is not None or key is not None:
             raise ValueError(
                 "key and clusters shape the shuffle of a count of folds, not given labels"
@@ -85,7 +78,7 @@ def _codes(name: str, labels: Any, n: int) -> np.ndarray:
     if labels.shape != (n,):
         raise ValueError(f"{name} must hold one label a row, ({n},), not shape {labels.shape}")
     try:
-        missing = np.any(labels != labels)
+        missing = bool(np.any(labels != labels))
         codes = np.unique(labels, return_inverse=True)[1]
     except TypeError:
         missing = True

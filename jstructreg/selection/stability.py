@@ -57,7 +57,7 @@ class Stability:
     selected: Array
     expected_false: Array
     status: Array
-    feature_names: Names | None = static()
+    feature_names: Names | None = static(default=None)
 
     def table(self) -> Table:
         """The selected columns by name, with their highest frequency."""
@@ -94,7 +94,7 @@ def _supports(
 @partial(jax.jit, static_argnames="n_resamples")
 def _program(
     task: Task, request: Request, key: Array, threshold: Array, limit: Array, n_resamples: int
-) -> tuple[Array, ...]:
+) -> Stability:
     plan, weight = plan_for(task, request.grid.size), shares(task.rows.sample_weight, task.rows.X)
 
     def survey(prepared: Prepared, grid: Grid) -> tuple[Array, Array, Array]:
@@ -127,8 +127,8 @@ def _program(
 
     width = min(AT_ONCE, n_resamples)
     batches = jnp.arange(n_resamples + -n_resamples % width).reshape(-1, width)
-    zeros = jnp.zeros((len(lams), plan.p), "int32"), jnp.int32(0), jnp.zeros(len(lams), "int32")
-    (counts, used, status), _ = lax.scan(add, zeros, batches)
+    zeros = tuple(jnp.zeros(shape, "int32") for shape in ((len(lams), plan.p), (), lams.shape))
+    counts, used, status = lax.scan(add, zeros, batches)[0]
 
     status = flagged(status, valid & _threshold_rule(threshold).holds(threshold))
     valid, counts = status != Status.BAD_INPUT, counts.astype(lams.dtype)
@@ -136,7 +136,7 @@ def _program(
     mean_used = used.astype(lams.dtype) / n_resamples
     expected_false = divide(mean_used**2, (2 * threshold - 1) * candidates.astype(lams.dtype))
     frequency = choose(valid, counts / n_resamples, jnp.nan)
-    return (
+    return Stability(
         lams,
         frequency,
         jnp.any(reached, axis=0),
@@ -205,6 +205,6 @@ def stability_selection(
     limit = min(max_selected, p)
     stopping = stopping_rule(task, tol, max_steps, polish=2 * limit * (task.response.y.size // n))
     request = Request(Grid.of(task, lams, n_lams, lam_min_ratio), stopping)
-    arrays = _program(task, request, checked_key(key), threshold, np.int32(limit), n_resamples)
-    report(arrays[-1], task, context)
-    return Stability(*arrays, feature_names=context.names)
+    found = _program(task, request, checked_key(key), threshold, np.int32(limit), n_resamples)
+    report(found.status, task, context)
+    return dataclasses.replace(found, feature_names=context.names)
