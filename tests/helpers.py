@@ -11,6 +11,7 @@ import cvxpy as cp
 import jax
 import numpy as np
 import pytest
+from sklearn.linear_model import lars_path
 
 import jstructreg as jsr
 
@@ -74,6 +75,24 @@ def assert_close(actual, expected, tolerance=1e-8):
     assert actual.shape == expected.shape
     allowed = tolerance * (np.max(np.abs(expected), initial=0) or 1)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=allowed, equal_nan=False)
+
+
+def lars(X, y, lams):
+    """The Lasso's exact coefficients, (lams, p), with an intercept, from scikit-learn."""
+    X, y = np.asarray(X, float), np.asarray(y, float)
+    knots, _, coef = lars_path(X - X.mean(0), y - y.mean(), method="lasso")
+    coef[np.abs(coef) < 1e-13 * np.abs(coef).max()] = 0  # a column that leaves keeps some rounding
+    return np.transpose([np.interp(-np.asarray(lams, float), -knots, column) for column in coef])
+
+
+def least_squares(X, y, support, sample_weight=None, intercept=True):
+    """The coefficients of least norm on these columns, and the intercept."""
+    share = np.ones(len(X)) if sample_weight is None else sample_weight
+    share, coef = share / share.sum(), np.zeros(X.shape[1])
+    X_mean, y_mean, root = intercept * share @ X, intercept * share @ y, np.sqrt(share)
+    design = root[:, None] * (X - X_mean)[:, support]
+    coef[support] = np.linalg.lstsq(design, root * (y - y_mean), rcond=1e-11)[0]
+    return coef, y_mean - X_mean @ coef
 
 
 def stack(trees):
