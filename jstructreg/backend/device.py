@@ -11,6 +11,12 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def may_partition() -> bool:
+    """Whether XLA could split the code being traced among devices; not in ``shard_map``."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return jax.device_count() > 1 and (mesh.empty or mesh.manual_axes != mesh.axis_names)
+
+
 def lockstep_width(workspace: int) -> int:
     """How many fits of a batch advance together, when each needs ``workspace`` bytes.
 

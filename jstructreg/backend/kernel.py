@@ -3,7 +3,7 @@
 XLA's CPU backend compiles and dispatches each operation of a loop separately, and copies each
 slice that it reads. It lifts this cost from loops below a kilobyte by marking them as "small
 calls" (``small_while_loop_hoisting_pass.cc``), which become one native function. ``fused`` gives
-that mark to every stretch of a program that can bear it. The mark changes only the speed.
+that mark to every stretch of a program that can bear it. A kernel cannot talk to other devices.
 """
 
 from collections.abc import Callable, Sequence
@@ -46,7 +46,7 @@ def fused(function: Callable[..., Any]) -> Callable[..., Any]:
     """The same function, jitted. It must not be batched or differentiated afterwards."""
 
     def rewritten(*arguments: Any) -> Any:
-        if not device.on_cpu() or jax.__version_info__ >= _UNTESTED:
+        if not device.on_cpu() or device.may_partition() or jax.__version_info__ >= _UNTESTED:
             return function(*arguments)
         program, shapes = jax.make_jaxpr(lambda: function(*arguments), return_shape=True)()
         return jax.tree.unflatten(jax.tree.structure(shapes), _evaluate(program, in_kernel=False))

@@ -137,7 +137,7 @@ def run(task: Task, plan: Plan, then: Callable[[Prepared, Any], Any], extra: Any
         )
         return _Shared(design, all_hold(rows.rules()) & jnp.all(jnp.isfinite(design.norm)))
 
-    def make_term(shared: _Shared, columns: Columns, _: int) -> _Shared:
+    def make_term(shared: _Shared, columns: Columns, uses: int) -> _Shared:
         design = shared.design
         term = _term(design, columns, settings.standardize, settings.has_free)
         spectrum = Spectrum.of(design, term) if plan.method == "spectral" else None
@@ -165,7 +165,7 @@ def run(task: Task, plan: Plan, then: Callable[[Prepared, Any], Any], extra: Any
     def stage(function: Callable[..., Any]) -> Stage:
         return lambda state, own, uses: fused(partial(function, uses=uses))(state, own)
 
-    stages = stage(make_design), make_term, lambda shared, own, _: respond(shared, own)
+    stages = stage(make_design), stage(make_term), lambda shared, own, _: respond(shared, own)
     return run_stages(stages, (task.rows, task.columns, (task.response, extra)), plan.workspace)
 
 

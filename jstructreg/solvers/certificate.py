@@ -8,11 +8,11 @@ from jax import Array
 
 from jstructreg.backend.arrays import divide, epsilon, reduce_together
 from jstructreg.penalties.separable import soft_threshold
-from jstructreg.solvers.least_squares import Point, magnitude, rounding
+from jstructreg.solvers.least_squares import Point, loss_rounding, rounding
 from jstructreg.solvers.term import Term
 
 FREE_ROUNDING = 16
-"""An unpenalised column counts as solved within this many roundings; the error is their square."""
+"""An unpenalised column counts as solved within this many roundings."""
 
 
 class Status(enum.IntEnum):
@@ -67,7 +67,7 @@ def certify(origin: Point, term: Term, point: Point, lam: Array, tol: Array) -> 
         (1 - shrink) ** 2 * point.loss - shrink * work, term.conjugate(pull, lam) - work
     )
     gap = jnp.where(free_residual <= FREE_ROUNDING * noise, gap, objective)
-    gap = jnp.maximum(gap, 0) + eps * magnitude(origin, coef) ** 2
+    gap = jnp.maximum(gap, 0) + loss_rounding(origin, coef)
     excess = jnp.maximum(
         divide(gap, jnp.maximum(tol * objective, 100 * eps * origin.loss)),
         divide(violation, tol * lam),

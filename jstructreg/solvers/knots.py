@@ -71,4 +71,4 @@ def find_knots(problem: Problem, max_knots: int) -> Knots:
     end = lax.while_loop(unfinished, step, start)
     kept = jnp.minimum(jnp.arange(max_knots), end.found - 1)
     coef = term.clip(stairs.arrive(term, null.coef, end.moves[kept]))
-    return Knots(end.lams[kept], jax.vmap(model.quadratic().evaluate)(coef), end.found)
+    return Knots(end.lams[kept], model.evaluate_all(coef), end.found)

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jstructreg.backend.arrays import epsilon
+from jstructreg.backend.arrays import epsilon, rarely
 from jstructreg.design import Design
 from jstructreg.design.products import sparse_dot
 
@@ -60,12 +61,28 @@ class LeastSquares(NamedTuple):
         residual = self.response - fitted
         return Point(coef, self.design.correlate(residual), jnp.sum(residual**2) / 2)
 
-    def quadratic(self) -> Quadratic:
+    def evaluate(self, coef: Array) -> Point:
+        """From the residual, which keeps its digits however much the columns cancel."""
+        return self.complete(coef, self.design.times(coef))
+
+    def evaluate_all(self, coef: Array) -> Point:
+        """At each of several coefficients, by the Gram matrix where that is quick and accurate."""
+        if not self.design.prefers_gram:
+            return jax.vmap(self.evaluate)(coef)
+        points = jax.vmap(self.quadratic().evaluate)(coef)
+        return rarely(self.cancels(coef), lambda _: jax.vmap(self.evaluate)(coef), points)
+
+    def cancels(self, coef: Array) -> Array:
+        """Whether any of these is so large that the Gram matrix would lose too many digits."""
+        sizes = jax.vmap(magnitude, (None, 0))(self.origin, coef)
+        return jnp.any(sizes > _gram_limit(self.origin))
+
+    def quadratic(self, precise: bool = False) -> Quadratic:
         design = self.design
         model = Quadratic.of(self.origin, design.gram_times, design.rounded().gram_times)
-        if design.prefers_gram:
-            return model
-        return model._replace(evaluate=lambda coef: self.complete(coef, design.times(coef)))
+        return (
+            model._replace(evaluate=self.evaluate) if precise or not design.prefers_gram else model
+        )
 
 
 def infer_loss(known: Point, coef: Array, pull: Array) -> Point:
@@ -82,3 +99,14 @@ def magnitude(origin: Point, coef: Array) -> Array:
 def rounding(origin: Point, coef: Array) -> Array:
     """The error that rounding leaves in each entry of the pull."""
     return 2 * epsilon(coef) * magnitude(origin, coef)
+
+
+def loss_rounding(origin: Point, coef: Array) -> Array:
+    """The same for the loss. Past the limit, it must have been evaluated from the residual."""
+    size = magnitude(origin, coef)
+    return epsilon(coef) * size * jnp.minimum(size, _gram_limit(origin))
+
+
+def _gram_limit(origin: Point) -> Array:
+    """The largest magnitude to trust a Gram matrix with: its error grows as the square."""
+    return (5 if origin.loss.dtype == "float32" else 1000) * jnp.sqrt(2 * origin.loss)

@@ -79,10 +79,12 @@ class Plan(NamedTuple):
 
     def forms_gram(self, uses: int) -> bool:
         """Whether the whole Gram matrix repays its cost over ``uses`` paths."""
-        fits = uses * self.n_lams * self.responses
         if self.p > max(SMALL_GRAM, 2 * self.n) or self.n_lams == 0 or self.method == "hybrid":
             return False
-        return self.p <= max(256, 8 * fits if self.p > 2 * self.n else 12 * fits)
+        fits = uses * self.n_lams * self.responses
+        if self.method == "spectral":  # it would serve only to evaluate each fit
+            return self.p < min(2 * self.n, 2 * fits)
+        return self.n * self.p**2 <= 2**31 or uses >= 8 or self.p <= 12 * fits
 
     def stores_design(self, uses: int) -> bool:
         """Whether the centred X is needed for more than one product."""

@@ -47,7 +47,7 @@ class FarEnd(NamedTuple):
         def solve(_: Point) -> Point:
             included = jnp.isfinite(weights) & (model.design.norm > 0)
             coef = least_squares(model.design.matrix, term.factor, included, model.response)
-            return model.quadratic().evaluate(coef)
+            return model.evaluate(coef)
 
         point = rarely(least_lam <= reach, solve, problem.null)
         return cls(point, jnp.where(jnp.all(term.clip(point.coef) == point.coef), reach, -1))

@@ -159,17 +159,22 @@ def confirm(
     pending = (guessed | ~(certificates.excess <= 1)) & jnp.logical_not(excused)
 
     def mend(
-        lam: Array, point: Point, n_steps: Array, pending: Array
+        quadratic: Quadratic, lam: Array, point: Point, n_steps: Array, pending: Array
     ) -> tuple[Point, Certificate, Array]:
         start = Start(point, lam, ~pending, jnp.float32(1), n_steps)
         own = stopping.unless(~pending)
         if more_steps is not None:
             own = own._replace(max_steps=jnp.minimum(own.max_steps, n_steps + more_steps))
-        return refine(model.quadratic(), term, own, lam, start)[:3]
+        return refine(quadratic, term, own, lam, start)[:3]
 
     def mend_all(found: tuple[Point, Certificate, Array]) -> tuple[Point, Certificate, Array]:
         lanes = lams, found[0], found[2], pending
-        return jax.vmap(mend)(*lanes) if lockstep else lax.map(lambda own: mend(*own), lanes)
+        one = partial(mend, model.quadratic(precise=True))
+        if lockstep:
+            return jax.vmap(one)(*lanes)
+        return lax.map(
+            lambda own: rarely(own[0][-1], lambda _: one(*own[0]), own[1]), (lanes, found)
+        )
 
     points, certificates, n_steps = rarely(
         jnp.any(pending), mend_all, (points, certificates, n_steps)

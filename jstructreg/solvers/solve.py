@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jstructreg.backend.arrays import choose, pick
+from jstructreg.backend.arrays import choose, pick, rarely
 from jstructreg.solvers.descent import Trend, descend
 from jstructreg.solvers.homotopy import walk_responses
 from jstructreg.solvers.least_squares import Quadratic
@@ -26,23 +26,22 @@ def solve(
     model, term, spectrum, null, top = problem
     design = model.design
     far_end = FarEnd.of(problem, lams[-1], may_be_zero)
-    trend = trend or Trend.at_rest(top, null)
+    start = trend or Trend.at_rest(top, null)
 
     if plan.method != "spectral" and design.gram is None and plan.slots:
-        return on_working_set(problem, plan, far_end, stopping, trend, lams)
+        return on_working_set(problem, plan, far_end, stopping, start, lams)
+
+    def certified(coef: Array, n_steps: Array) -> tuple[Trend, Solution]:
+        points = far_end.replace(lams, model.evaluate_all(coef))
+        points, solution = confirm(model, term, stopping, lams, points, n_steps)
+        return start.extend(lams[-1], pick(points, len(lams) - 1)), solution
 
     if plan.method == "fista":
-
-        def improve(lam: Array, start: Start) -> Start:
-            point = far_end.replace(lam, start.point)
-            return start._replace(point=point, trusted=start.trusted | (lam <= far_end.reach))
-
-        if design.gram is None or plan.window > 1:
-            return descend(
-                model.quadratic(), term, stopping, trend, lams, plan.dense_window, improve
-            )
-        quadratic = Quadratic.of_gram(model.origin, design.gram)
-        return descend(quadratic, term, stopping, trend, lams, 1, improve)
+        found = _descend(problem, plan, far_end, stopping, start, lams)
+        if design.gram is None:
+            return found
+        coef, _, n_steps = found[1]
+        return rarely(model.cancels(coef), lambda _: certified(coef, n_steps), found)
 
     if plan.method == "spectral":
         assert spectrum is not None
@@ -51,16 +50,31 @@ def solve(
     else:
         assert design.gram is not None
         coef, n_steps = walk_responses(
-            design.gram, plan.n, term, null, trend.lam, trend.point, lams, stopping.max_steps
+            design.gram, plan.n, term, null, start.lam, start.point, lams, stopping.max_steps
         )
-    points = far_end.replace(lams, jax.vmap(model.quadratic().evaluate)(coef))
-    points, solution = confirm(model, term, stopping, lams, points, n_steps)
-    return trend.extend(lams[-1], pick(points, len(lams) - 1)), solution
+    return certified(coef, n_steps)
+
+
+def _descend(
+    problem: Problem, plan: Plan, far_end: FarEnd, stopping: Stopping, trend: Trend, lams: Array
+) -> tuple[Trend, Solution]:
+    """FISTA on all the columns."""
+    model, gram = problem.model, problem.model.design.gram
+
+    def improve(lam: Array, start: Start) -> Start:
+        point = far_end.replace(lam, start.point)
+        return start._replace(point=point, trusted=start.trusted | (lam <= far_end.reach))
+
+    if gram is None or plan.window > 1:
+        quadratic, window = model.quadratic(), plan.dense_window
+    else:
+        quadratic, window = Quadratic.of_gram(model.origin, gram), 1
+    return descend(quadratic, problem.term, stopping, trend, lams, window, improve)
 
 
 def warm_start(problem: Problem, plan: Plan, lam: Array, coef: Array) -> Trend | None:
     """A start for FISTA from any coefficients. The exact methods need none."""
     if plan.is_exact:
         return None
-    warm = Trend.at_rest(lam, problem.model.quadratic().evaluate(problem.term.clip(coef)))
+    warm = Trend.at_rest(lam, problem.model.evaluate(problem.term.clip(coef)))
     return choose(lam < problem.top, warm, Trend.at_rest(problem.top, problem.null))

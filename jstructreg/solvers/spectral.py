@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.backend.arrays import divide, dot, epsilon
+from jstructreg.backend.arrays import divide, dot, epsilon, rarely
 from jstructreg.design import Design
+from jstructreg.design.products import gram_of
 from jstructreg.solvers.term import Term
 
 
@@ -23,9 +24,32 @@ class Factors(NamedTuple):
         if n < p:  # LAPACK is several times faster on the tall orientation
             right, values, left = cls.of(matrix.T)
             return cls(left, values, right)
+        # Without the barrier, XLA copies X into LAPACK's layout before it knows that this will run.
+        matrix = lax.optimization_barrier(matrix.ravel()).reshape(n, p)
         left, values, right = jnp.linalg.svd(matrix, full_matrices=False)
         kept = values > 4 * n**0.5 * epsilon(matrix) * values[0]
         return cls(left * kept, values * kept, right.T * kept)
+
+    @classmethod
+    def quickly(cls, matrix: Array) -> "Factors":
+        """The same from the smaller Gram matrix's eigenvectors, which is several times faster.
+
+        That loses the weak directions, so the SVD takes over if a column has any part in them.
+        """
+        wide, eps = len(matrix) < matrix.shape[1], epsilon(matrix)
+        size = jnp.max(jnp.abs(matrix))
+        scaled = matrix / jnp.where(size > 0, size, 1)
+        tall = scaled.T if wide else scaled
+        squares, short = (x[..., ::-1] for x in jnp.linalg.eigh(gram_of(tall)))
+        kept = squares > eps**0.33 * squares[0]
+        values, short = jnp.sqrt(squares * kept), short * kept
+        long = dot(tall, short * jnp.where(kept, 1 / values, 0))
+        found = cls(short, values, long) if wide else cls(long, values, short)
+
+        lengths = dot(jnp.ones(len(matrix), matrix.dtype), scaled**2)
+        lost = jnp.abs(dot(found.right**2, values**2) - lengths) > eps**0.75 * lengths
+        found = found._replace(values=values * size)
+        return rarely(jnp.any(lost), lambda _: cls.of(matrix), found)
 
     def solve(self, response: Array, lam: Array | float = 0.0) -> Array:
         """Ridge's coefficients; at lam = 0, those of least squares with minimum norm."""
@@ -47,7 +71,7 @@ class Spectrum(NamedTuple):
         if term.free is not None:
             free = Factors.of(design.matrix * term.free)
             matrix -= dot(free.left, dot(free.left.T, matrix))
-        return cls(Factors.of(matrix), stretch, free)
+        return cls(Factors.quickly(matrix), stretch, free)
 
     def ridge(self, design: Design, term: Term, response: Array, lam: Array) -> Array:
         coef = self.stretch * self.penalised.solve(response, lam)
@@ -94,9 +118,7 @@ def least_squares(matrix: Array, factor: Array, included: Array, response: Array
 
     The rank is read from the unit columns, so that no column is lost for being small.
     """
-    # Without the barrier, XLA copies X into LAPACK's layout before it knows that this will run.
-    flat = lax.optimization_barrier((matrix * included).ravel())
-    factors = Factors.of(flat.reshape(matrix.shape))
+    factors = Factors.of(matrix * included)
     coef = factors.solve(response)
     kept = factors.values > 0
     basis = jnp.linalg.qr((included * factor)[:, None] * factors.right)[0] * kept

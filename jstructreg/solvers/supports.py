@@ -165,8 +165,8 @@ def refit_supports(
     coef = (
         one(*responses) if coef.ndim == 2 else lax.map(lambda x: one(*x), responses).swapaxes(0, 1)
     )
-    quadratic, zero = model.quadratic(), jnp.zeros_like(problem.top)
-    points = jax.vmap(quadratic.evaluate)(term.clip(coef))
+    zero = jnp.zeros_like(problem.top)
+    points = model.evaluate_all(term.clip(coef))
     if (bounds := term.bounds) is None:
         pull = jnp.where(supports, points.pull, 0)
         largest = jnp.max(jnp.abs(pull).reshape(len(pull), -1), axis=1)
@@ -177,7 +177,9 @@ def refit_supports(
         point, support, inside = own
         walls = jnp.where(support, bounds[0], 0), jnp.where(support, bounds[1], 0)
         start = Start(point, zero, inside, jnp.float32(1), jnp.int32(0))
-        end = refine(quadratic, term._replace(bounds=walls), stopping, zero, start)
+        end = refine(
+            model.quadratic(precise=True), term._replace(bounds=walls), stopping, zero, start
+        )
         return end.point, end.certificate.excess
 
     inside = jnp.all((points.coef == coef).reshape(len(coef), -1), axis=1)

@@ -88,7 +88,7 @@ class _Course(NamedTuple):
         )
         own = stopping._replace(max_steps=budget).unless(crowded)
         coef, n_steps = _solve_block(problem, plan, block, now.trend, levels, own, now.exact)
-        gave_up = on_trial & (n_steps >= patience // 2)
+        gave_up = on_trial & (crowded | (n_steps >= patience // 2))
         too_slow = jnp.any(gave_up) | (on_trial & (jnp.sum(n_steps) > patience))
         n_steps += jnp.where(jnp.arange(plan.stretch) == 0, now.n_steps, 0)
 
@@ -100,7 +100,7 @@ class _Course(NamedTuple):
         limits = lams * (1 + slack + epsilon(lams) ** 0.7)
         entering = jax.vmap(partial(_entry_levels, problem))(points) > limits[:, None]
         missed = jnp.any(entering & outside, axis=1) & (lams > far_end.reach)
-        lost = (missed | gave_up) & ~crowded & (n_steps < stopping.max_steps)
+        lost = ((missed & ~crowded) | gave_up) & (n_steps < stopping.max_steps)
         index = jnp.arange(plan.stretch, dtype="int32")
         kept = jnp.where(jnp.any(lost), jnp.argmax(lost).astype("int32"), plan.stretch)
 
