@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jstructreg.backend.arrays import choose
 from jstructreg.backend.rules import Rule, enforce
 from jstructreg.fitting.convert import as_array, cast
 from jstructreg.fitting.paths import EVERY_FIT, MAX_STEPS, TOL, first, in_order, stopping_rule
@@ -16,6 +17,7 @@ from jstructreg.fitting.result import Fit, Model
 from jstructreg.fitting.task import Task, make_task
 from jstructreg.losses import Loss, Squared
 from jstructreg.penalties import Lasso, Penalty
+from jstructreg.solvers.certificate import certify
 from jstructreg.solvers.least_squares import Point
 from jstructreg.solvers.level import Condition, Level, find_level, precision
 from jstructreg.solvers.plan import Plan
@@ -36,7 +38,15 @@ def _solve(plan: Plan, prepared: Prepared, own: tuple[Array, Stopping]) -> Estim
         guess = jnp.minimum(start.trend.lam / 2, problem.null.loss / radius)
         condition = Condition(surplus, 1, guess, jnp.zeros_like(guess), may_be_zero=True)
         level = find_level(problem, plan, stopping, condition, start)
-        return level, (level.trend.lam, level.solution)
+
+        # With dependent columns, the fit of least norm may lie outside a ball that does not bind.
+        # The search then ends at a negligible lam, on another unpenalised fit.
+        lam, point, zero = level.trend.lam, level.trend.point, jnp.zeros_like(radius)
+        unpenalised = certify(problem.model.origin, problem.term, point, zero, stopping.tol)
+        slack, allowed = surplus(lam, point)
+        loose = zero, level.solution._replace(certificate=unpenalised)
+        is_loose = (slack > allowed) & (unpenalised.excess <= 1)
+        return level, choose(is_loose, loose, (lam, level.solution))
 
     def rising(radii: Array) -> tuple[Array, Solution]:
         return lax.scan(widen, Level.top(problem, stopping), radii)[1]

@@ -72,7 +72,8 @@ def solve_scaled(
 
     def surplus(level: Array, point: Point) -> tuple[Array, Array]:
         square = jnp.maximum(2 * point.loss, floor**2)
-        return (level / safe) ** 2 - square, precision(lam) * square + 4 * eps * origin.loss
+        value = jnp.where((safe == 0) & (level == 0), 0, (level / safe) ** 2 - square)
+        return value, precision(lam) * square + 4 * eps * origin.loss
 
     guess = safe * jnp.sqrt(2 * problem.null.loss)
     condition = Condition(surplus, 2, guess, safe * floor, may_be_zero)
