@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import betaln
 
 from jstructreg.backend.arrays import epsilon
 from jstructreg.backend.rules import Rule, enforce
@@ -38,13 +37,14 @@ def _score(
     rss = 2 * plan.n * jnp.maximum(solved.solution.certificate.objective - charge, least)
     misfit = n * jnp.log(rss / n) if sigma is None else rss / sigma**2
 
-    size = df = df.astype(dtype)
     if plan.degree == 2:  # ridge keeps every column, and saves freedom by shrinking them
         spectrum = problem.spectrum or Spectrum.of(problem.model.design, problem.term)
         df = plan.responses * jax.vmap(spectrum.effective_df)(solved.lams)
-    cost = df * (2 if kind == "aic" else math.log(n))
-    if kind == "ebic":  # log(choose(p, size)); a difference of gammaln would cancel in float32
-        cost -= 2 * (math.log(p + 1) + betaln(size + 1, p - size + 1))
+    cost = df.astype(dtype) * (2 if kind == "aic" else math.log(n))
+    if kind == "ebic" and plan.degree != 2:
+        sizes = np.arange(min(p, n // 2))  # on the host, as log-gammas would cancel in float32
+        log_choose = np.cumsum(np.append(0, np.log((p - sizes) / (sizes + 1))))
+        cost += 2 * jnp.asarray(log_choose, dtype)[jnp.minimum(df, len(sizes))]
     # Towards interpolation the logarithm falls without limit, and no cost could balance it.
     return jnp.where(df <= n / 2, misfit + cost, jnp.inf)
 
