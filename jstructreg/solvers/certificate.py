@@ -8,7 +8,7 @@ from jax import Array
 
 from jstructreg.backend.arrays import divide, epsilon, reduce_together
 from jstructreg.penalties.separable import soft_threshold
-from jstructreg.solvers.least_squares import Point, loss_rounding, rounding
+from jstructreg.solvers.least_squares import Point, loss_rounding, magnitude, rounding
 from jstructreg.solvers.term import Term
 
 FREE_ROUNDING = 16
@@ -67,7 +67,9 @@ def certify(origin: Point, term: Term, point: Point, lam: Array, tol: Array) -> 
         (1 - shrink) ** 2 * point.loss - shrink * work, term.conjugate(pull, lam) - work
     )
     gap = jnp.where(free_residual <= FREE_ROUNDING * noise, gap, objective)
-    gap = jnp.maximum(gap, 0) + loss_rounding(origin, coef)
+    # Unpenalised columns that cancel can hide an error below the rounding of their gradient.
+    hidden = 0 if term.free is None else eps * magnitude(origin, coef) ** 2
+    gap = jnp.maximum(gap, 0) + jnp.maximum(loss_rounding(origin, coef), hidden)
     excess = jnp.maximum(
         divide(gap, jnp.maximum(tol * objective, 100 * eps * origin.loss)),
         divide(violation, tol * lam),

@@ -86,16 +86,17 @@ def refine(model: Quadratic, term: Term, stopping: Stopping, lam: Array, start: 
     def one_round(now: Round) -> Round:
         level = jnp.where(lam > 0, jnp.maximum(lam, CONTINUATION * now.level), 0)
         accuracy = jnp.where(level > lam, jnp.maximum(now.accuracy, 1e-2), now.accuracy)
-        target = accuracy * _pull_size(model, term, now.point, level)
-        target += rounding(model.origin, now.point.coef)
+        wanted = accuracy * _pull_size(model, term, now.point, level)
+        noise = rounding(model.origin, now.point.coef)
         budget = jnp.where(now.trusted, 0, jnp.minimum(max_steps - now.n_steps, ROUND_STEPS))
-        end = fista(model, term, level, now.point, now.step_size, target, budget)
+        end = fista(model, term, level, now.point, now.step_size, wanted + noise, budget)
 
         point = settle(model, term, model.evaluate(term.clip(end.coef)))
         certificate = certify(model.origin, term, point, lam, tol)
         excess, n_steps = certificate.excess, now.n_steps + end.n_steps
         fell_short = end.solved & (level == lam)
-        stalls = jnp.where(excess < 0.9 * now.best, 0, now.stalls + fell_short)
+        at_rounding = ~now.trusted & (level == lam) & jnp.all(noise > wanted)
+        stalls = jnp.where(excess < 0.9 * now.best, 0, now.stalls + (fell_short | at_rounding))
         unpolished = (aim < tol) & ((end.n_steps > 1) | (level > lam))
         return Round(
             point,

@@ -20,9 +20,9 @@ from jstructreg.solvers.refine import Solution, Stopping, confirm
 
 STRIDE = 0.3
 """A stretch lowers lam by at most this factor; a distant lam is reached by way of others."""
-MAX_FAILURES = 40
+MAX_FAILURES = 200
 """Rounds that may keep nothing, besides one for each lam, before the block is given up."""
-_NEEDED, _TRIED = 1e30, 1e20
+_NEEDED, _TRIED, _MISSED = 1e30, 1e20, 1e6
 
 
 class _Progress(NamedTuple):
@@ -98,15 +98,23 @@ class _Course(NamedTuple):
         points = far_end.replace(lams, points)
         slack = jnp.where(now.exact, 0, stopping.accuracy(now.trend.point.coef) / 2)
         limits = lams * (1 + slack + epsilon(lams) ** 0.7)
-        entering = jax.vmap(partial(_entry_levels, problem))(points) > limits[:, None]
+        entry_levels = jax.vmap(partial(_entry_levels, problem))(points)
+        if plan.method != "fista":
+            # A copy of a column in use passes its limit by the same rounding error as that does.
+            in_use = jax.vmap(_by_column)(problem.term.active(points.coef))
+            drifted = jnp.max(
+                jnp.where(block.take(in_use, False), block.take(entry_levels), 0), axis=1
+            )
+            limits = jnp.maximum(limits, drifted * (1 + epsilon(lams) ** 0.7))
+        entering = entry_levels > limits[:, None]
         missed = jnp.any(entering & outside, axis=1) & (lams > far_end.reach)
         lost = ((missed & ~crowded) | gave_up) & (n_steps < stopping.max_steps)
         index = jnp.arange(plan.stretch, dtype="int32")
         kept = jnp.where(jnp.any(lost), jnp.argmax(lost).astype("int32"), plan.stretch)
 
-        # What the homotopy leaves on a large problem is rounding, which is not worth minutes.
-        brief = now.exact & ~crowded & (plan.n * plan.p > 2**22)
-        points, solutions = confirm(
+        # What the homotopy leaves is rounding, which is not worth minutes of steps on all of X.
+        by_homotopy, brief = now.exact & ~crowded, min(max(300, 2**32 // (plan.n * plan.p)), 2**30)
+        mended, solutions = confirm(
             problem.model,
             problem.term,
             stopping,
@@ -116,8 +124,9 @@ class _Course(NamedTuple):
             guessed=crowded,
             excused=index >= kept,
             lockstep=plan.method != "homotopy",
-            more_steps=jnp.where(brief, 100, stopping.max_steps),
+            more_steps=jnp.where(by_homotopy, brief, stopping.max_steps),
         )
+        points = choose(by_homotopy, points, mended)  # it can only go on from its own points
         done = jnp.sum((index < kept) & reached, dtype="int32")
         return _Stretch(levels, points, solutions, kept, done, too_slow)
 
@@ -125,7 +134,7 @@ class _Course(NamedTuple):
         problem, plan = self.problem, self.plan
         needed, outside = now.priority >= _NEEDED, now.block.outside(plan.p)
         crowded = jnp.sum(needed) > 0.9 * plan.slots if plan.slots < plan.p else False
-        crowded |= now.failures > MAX_FAILURES + len(self.lams)
+        crowded |= (now.failures > MAX_FAILURES + len(self.lams)) | (now.retries > 20)
         hopeful = jnp.minimum(jnp.sum(outside & (now.priority > 0.9)), 32 + jnp.sum(needed))
         newcomers = jnp.where(crowded, 0, jnp.maximum(hopeful, jnp.sum(outside & needed)))
         block = now.block.admit(problem.model.design, now.priority, newcomers)
@@ -229,11 +238,15 @@ def _entry_levels(problem: Problem, point: Point) -> Array:
 
 
 def _priority(problem: Problem, trend: Trend, end: Array, attempt: Point, lam: Array) -> Array:
-    """Columns in use come first, then those of the latest attempt, then those nearest to entry."""
+    """Columns in use come first, then those that the latest attempt used, missed or nearly did."""
     expected = divide(_entry_levels(problem, trend.guess(end)), end)
-    urge = jnp.maximum(expected, divide(_entry_levels(problem, attempt), lam))
+    urge = divide(_entry_levels(problem, attempt), lam)
+    tie = epsilon(urge) ** 0.7
+    urge = jnp.where(urge > 1 + tie, _MISSED * urge, jnp.maximum(urge, expected))
     needed = _by_column((trend.point.coef != 0) | (trend.earlier.coef != 0))
-    needed |= jnp.isinf(urge) & (end > 0)
+    needed |= jnp.isinf(expected) & (end > 0)
     needed = needed if problem.term.free is None else needed | problem.term.free
+    # A column that stays exactly on its limit is a copy of some in use, and would add nothing.
+    urge = jnp.where(jnp.abs(urge - 1) <= tie, 0.5, urge)
     hope = jnp.where(_by_column(attempt.coef != 0), _TRIED, jnp.minimum(urge, _TRIED / 2))
     return jnp.where(needed, _NEEDED, hope)
