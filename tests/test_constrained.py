@@ -41,7 +41,7 @@ def size(problem, coef):
 )
 def test_against_cvxpy(shape, name, solver, dtype):
     problem = Problem(*regression(shape, dtype=dtype), PENALTIES[name])
-    radii = np.array([1.5, 0.01, 1.5, 0.4])
+    radii = np.array([0.8, 0.01, 0.8, 0.3])
     fits = jsr.fit_constrained(*problem.arguments, radius=radii, solver=solver)
     problem.check(fits, oracle=False)
     assert fits.coef.dtype == dtype
