@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jstructreg.backend.arrays import is_traced, rarely
+from jstructreg.backend.arrays import epsilon, is_traced, rarely
 from jstructreg.backend.rules import Rule, enforce, non_negative
 from jstructreg.fitting.convert import as_array, cast
 from jstructreg.fitting.task import Task, shaped
@@ -67,6 +67,8 @@ class Grid(NamedTuple):
         def from_spectrum(_: Any) -> tuple[Array, Array]:
             spectrum = problem.spectrum or Spectrum.of(problem.model.design, problem.term)
             high, low = spectrum.span()
+            if n < p:  # near interpolation, a smaller lam is lost in the rounding of the residual
+                low = jnp.maximum(low, RIDGE_MARGIN * 4 * epsilon(high) * high)
             return high * RIDGE_MARGIN, low / high / RIDGE_MARGIN**2
 
         if problem.term.penalty.degree != 1:
