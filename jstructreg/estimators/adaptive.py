@@ -65,7 +65,7 @@ def _solve(
         coef, status = pilot
         status = flagged(status, jnp.all(jnp.isfinite(coef)))
         coef = jnp.where(status == Status.BAD_INPUT, 0, coef)
-        point = model.quadratic().evaluate(coef * scale)
+        point = model.evaluate(coef * scale)
 
     if grid is None:
         if sigma is None:
@@ -128,6 +128,7 @@ def adaptive_lasso(
     task, context = make_task(
         X, y, Lasso(), loss=loss, intercept=intercept, sample_weight=sample_weight, offset=offset,
         standardize=standardize, unpenalized=unpenalized, bounds=bounds, solver=solver,
+        exact_supports=True,
         names=pilot.feature_names if pilot else None,
     )  # fmt: skip
     if task.response.y.ndim != 1:

@@ -50,7 +50,7 @@ class Repair(NamedTuple):
         points, refitted = unshrink(plan, prepared, stopping, solved)
         coef = solved.solution.coef
         slope = jnp.sum((points.pull * (coef - points.coef)).reshape(len(coef), -1), axis=1)
-        loss = jax.vmap(prepared.problem.model.quadratic().evaluate)(coef).loss
+        loss = prepared.problem.model.evaluate_all(coef).loss
         estimates = prepared.estimates(solved), prepared.estimates(refitted)
         return cls(*estimates, slope, loss - points.loss + slope)
 
@@ -114,7 +114,7 @@ def _polish(problem: Problem, given: Estimates, coef: Array, exact: Solved, eps:
     Only on its own data does a fit have the objective that it remembers.
     """
     model = problem.model
-    loss = jax.vmap(model.quadratic().evaluate)(coef).loss
+    loss = model.evaluate_all(coef).loss
     change = jnp.abs(loss + jax.vmap(problem.term.value)(coef, given.lam) - given.objective)
     rounding = 100 * eps * jax.vmap(partial(magnitude, model.origin))(coef) ** 2
     comparable = (given.status == Status.CONVERGED) & (exact.status == Status.CONVERGED)
@@ -211,6 +211,7 @@ def gauss_lasso(
     task, context = make_task(
         X, y, Lasso(), loss=loss, intercept=intercept, sample_weight=sample_weight, offset=offset,
         standardize=standardize, unpenalized=unpenalized, bounds=bounds, solver=solver,
+        exact_supports=True,
     )  # fmt: skip
     single = as_array("lam", lam).ndim == 0
     request = Request(Grid.of_lam(task, lam), stopping_rule(task, tol, max_steps, EVERY_FIT))

@@ -159,6 +159,7 @@ def scaled_lasso(
     task, context = make_task(
         X, y, penalty, loss=loss, intercept=intercept, sample_weight=sample_weight, offset=offset,
         standardize=standardize, unpenalized=unpenalized, bounds=bounds, solver=solver,
+        exact_supports=True,
     )  # fmt: skip
     if penalty.degree != 1:
         raise ValueError(f"scaled_lasso needs a penalty that is a norm, not {penalty!r}")

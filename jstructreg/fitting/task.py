@@ -122,10 +122,12 @@ def make_task(
     bounds: Any = None,
     solver: str = "auto",
     names: Names | None = None,
+    exact_supports: bool = False,
 ) -> tuple[Task, Context]:
     """Raise for a wrong shape, option or concrete value; X's values are left to ``report``.
 
     ``names`` are those of an earlier fit, to which a data frame's columns are matched.
+    ``exact_supports`` prefers the homotopy to a FISTA that would have to go so far.
     """
     _check_kinds(penalty, loss, intercept=intercept, standardize=standardize)
     (X, own_names), y = named_array("X", X, names), as_array("y", y)
@@ -165,6 +167,7 @@ def make_task(
 
     has_free = unpenalized is not None or is_traced(weights) or not np.all(np.asarray(weights))
     method = _method(solver, penalty, bounds is not None, n, p)
+    method = "homotopy" if exact_supports and method == "hybrid" else method
     task = Task(
         rows._replace(X=cast(X, dtype)),
         columns,

@@ -79,8 +79,9 @@ def cross_validate(
 
     >>> X = np.random.default_rng(0).normal(size=(50, 20))
     >>> y = 3 * X[:, 0] + np.random.default_rng(1).normal(size=50)
-    >>> cross_validate(X, y).one_se.table()["feature"]
-    ['x0']
+    >>> chosen = cross_validate(X, y)
+    >>> chosen.score.shape, int(chosen.best.coef.argmax()), bool(chosen.at_boundary)
+    ((100,), 0, False)
     """
     task, context = make_task(
         X, y, penalty, loss=loss, intercept=intercept, sample_weight=sample_weight, offset=offset,

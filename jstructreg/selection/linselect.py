@@ -51,7 +51,7 @@ def _criterion(
 
     Every term comes from the candidates' residuals r, which are far shorter than y.
     """
-    coef, pull, loss = jax.vmap(problem.model.quadratic().evaluate)(solved.solution.coef)
+    coef, pull, loss = problem.model.evaluate_all(solved.solution.coef)
     supports = support_of(problem, coef)
     spaces = project(problem, plan, problem.model.origin.pull, supports, probes=pull)
     squares, projected = 2 * loss, spaces.lengths  # of r_l, and of P_m r_l
@@ -119,6 +119,7 @@ def linselect(
     task, context = make_task(
         X, y, penalty, loss=loss, intercept=intercept, sample_weight=sample_weight, offset=offset,
         standardize=standardize, unpenalized=unpenalized, bounds=bounds, solver=solver,
+        exact_supports=True,
     )  # fmt: skip
     task.refuse_weights("LinSelect")
     if task.response.y.ndim != 1:
