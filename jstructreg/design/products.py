@@ -60,7 +60,9 @@ def _by_rows(coef: Array, matrix: Array) -> Array:
     def note(found: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         first, rows, count = found
         for j in (first + i for i in range(4)):
-            rows, count = with_entry(rows, count, j), count + (entry(padded, j) != 0)
+            # Not by padding ``coef``: XLA reads a padded vector of length 1 as all zeros.
+            used = (j < len(coef)) & (entry(coef, j) != 0)
+            rows, count = with_entry(rows, count, j), count + used
         return first + 4, rows, count
 
     def add(state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -70,7 +72,6 @@ def _by_rows(coef: Array, matrix: Array) -> Array:
             total += lax.select(k < count, entry(coef, j), nothing) * entry(matrix, j)
         return first + _UNROLL, total
 
-    padded = jnp.pad(coef, (0, -len(coef) % 4))
     zero, nothing = jnp.int32(0), jnp.zeros((), coef.dtype)
     empty = zero, jnp.zeros(len(coef) + _UNROLL, "int32"), zero
     _, rows, count = lax.while_loop(lambda found: found[0] < len(coef), note, empty)
