@@ -57,26 +57,25 @@ def sparse_dot(coef: Array, matrix: Array) -> Array:
 
 @custom_vmap
 def _by_rows(coef: Array, matrix: Array) -> Array:
-    def note(found: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        first, rows, count = found
-        for j in (first + i for i in range(4)):
-            # Not by padding ``coef``: XLA reads a padded vector of length 1 as all zeros.
-            used = (j < len(coef)) & (entry(coef, j) != 0)
-            rows, count = with_entry(rows, count, j), count + used
-        return first + 4, rows, count
+    # Both loops count in ones: XLA drops a loop that goes from 0 to below 1 in longer strides.
+    def note(group: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+        rows, count = found
+        for j in (4 * jnp.int32(group) + i for i in range(4)):
+            rows, count = with_entry(rows, count, j), count + (entry(padded, j) != 0)
+        return rows, count
 
-    def add(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        first, total = state
-        for k in (first + i for i in range(_UNROLL)):  # unrolled, to be one vectorised pass
+    def add(group: Array, total: Array) -> Array:
+        for k in (_UNROLL * group + i for i in range(_UNROLL)):  # one vectorised pass
             j = entry(rows, k)
             total += lax.select(k < count, entry(coef, j), nothing) * entry(matrix, j)
-        return first + _UNROLL, total
+        return total
 
+    padded = jnp.pad(coef, (0, -len(coef) % 4))
     zero, nothing = jnp.int32(0), jnp.zeros((), coef.dtype)
-    empty = zero, jnp.zeros(len(coef) + _UNROLL, "int32"), zero
-    _, rows, count = lax.while_loop(lambda found: found[0] < len(coef), note, empty)
-    start = zero, jnp.zeros(matrix.shape[1], coef.dtype)
-    return lax.while_loop(lambda state: state[0] < count, add, start)[1]
+    empty = jnp.zeros(len(coef) + _UNROLL, "int32"), zero
+    rows, count = lax.fori_loop(zero, jnp.int32(len(padded) // 4), note, empty)
+    groups = lax.div(count + _UNROLL - 1, jnp.int32(_UNROLL))
+    return lax.fori_loop(zero, groups, add, jnp.zeros(matrix.shape[1], coef.dtype))
 
 
 @_by_rows.def_vmap
