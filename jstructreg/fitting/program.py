@@ -165,7 +165,9 @@ def run(task: Task, plan: Plan, then: Callable[[Prepared, Any], Any], extra: Any
     def stage(function: Callable[..., Any]) -> Stage:
         return lambda state, own, uses: fused(partial(function, uses=uses))(state, own)
 
-    stages = stage(make_design), stage(make_term), lambda shared, own, _: respond(shared, own)
+    # A tall design is one long loop over rows, which XLA's own operations share among the cores.
+    first = make_design if plan.n >= 4096 else stage(make_design)
+    stages = first, stage(make_term), lambda shared, own, _: respond(shared, own)
     return run_stages(stages, (task.rows, task.columns, (task.response, extra)), plan.workspace)
 
 
