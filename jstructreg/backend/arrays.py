@@ -96,3 +96,8 @@ def rarely(needed: Array, change: Callable[[Tree], Tree], value: Tree) -> Tree:
 
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def module_of(*arrays: Any) -> Any:
+    """NumPy for concrete values, so that they can be checked even inside a ``jit``."""
+    return jnp if is_traced(arrays) else np

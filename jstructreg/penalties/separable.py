@@ -5,13 +5,11 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jstructreg.backend.arrays import is_traced
 from jstructreg.backend.rules import Rule
-from jstructreg.penalties.base import Penalty
+from jstructreg.penalties.base import Penalty, store_array
 
 
 def soft_threshold(point: Array, threshold: ArrayLike) -> Array:
@@ -27,10 +25,7 @@ class Separable(Penalty):
     separable = True
 
     def __post_init__(self) -> None:
-        # A list would be a pytree of scalars, and a series is no JAX type.
-        if isinstance(self.weights, list | tuple | range) or hasattr(self.weights, "to_numpy"):
-            module = jnp if is_traced(self.weights) else np
-            object.__setattr__(self, "weights", module.asarray(self.weights, dtype=float))
+        store_array(self, "weights")
 
     def column_weights(self) -> ArrayLike:
         return 1.0 if self.weights is None else self.weights
