@@ -57,6 +57,10 @@ class Loss(abc.ABC):
         """y on the scale of ``response``, such as 0 and 1 for two classes."""
         return y
 
+    def classify(self, eta: Array) -> Array | None:
+        """The likeliest class in the form that ``observed`` gives, if there are classes."""
+        return None
+
     def strata(self, y: Array) -> Array | None:
         """The class of each row, if folds should share the classes out."""
         return None
@@ -93,3 +97,8 @@ class Loss(abc.ABC):
 def over_responses(values: Array) -> Array:
     """One sum for each row."""
     return values if values.ndim < 2 else jnp.sum(values, axis=-1)
+
+
+def x_log_x(x: Array) -> Array:
+    """With its limit at 0, which also serves for a rounding error below 0."""
+    return x * jnp.log(jnp.where(x > 0, x, 1))

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jstructreg.losses.base import Loss
+from jstructreg.losses.base import Loss, over_responses
 
 
 @jax.tree_util.register_dataclass
@@ -13,7 +13,13 @@ class Squared(Loss):
     """Half the squared residual, ``(y - eta)**2 / 2``, summed over the responses of a row."""
 
     quadratic = True
+    location = True
 
     def value(self, y: Array, eta: Array) -> Array:
-        squares = jnp.square(y - eta)
-        return jnp.sum(squares, axis=tuple(range(1, squares.ndim))) / 2
+        return over_responses(jnp.square(y - eta)) / 2
+
+    def conjugate(self, y: Array, slope: Array) -> Array:
+        return over_responses(slope * (y + slope / 2))
+
+    def deviance(self, mean: Array, n: int) -> Array:
+        return n * jnp.log(2 * mean)
