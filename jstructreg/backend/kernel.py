@@ -27,7 +27,12 @@ _PLAIN = frozenset(
     reduce rem reshape rsqrt scan select_n sign slice sqrt square squeeze stop_gradient sub
     transpose while xor""".split()  # noqa: SIM905
 )
-_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vmap_call": "call"}
+_CALLS = {
+    "jit": "jaxpr",
+    "routine": "jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vmap_call": "call",
+}
 _LOOPS = {"while": ("cond_jaxpr", "body_jaxpr"), "scan": ("jaxpr",), "cond": ("branches",)}
 _REDUCTIONS = {
     "reduce_sum": (lax.add, 0),

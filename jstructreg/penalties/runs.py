@@ -1,0 +1,78 @@
+"""Runs of tied neighbours: the fused Lasso's segments and, once sorted, SLOPE's clusters."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jstructreg.backend.arrays import divide, entry, epsilon
+from jstructreg.backend.scans import Sums, accumulate, take
+
+_ROUNDINGS = 8
+"""How far apart two values may be, and still be tied."""
+
+
+class Runs(NamedTuple):
+    """For each of the first ``count`` entries, its run is ``start:stop``."""
+
+    start: Array
+    stop: Array
+    count: Array | None
+
+    @classmethod
+    def opening_at(cls, opens: Array, count: Array | None = None) -> Self:
+        index = _index(opens)
+        closes = jnp.append(opens[1:], True)
+        if count is not None:
+            closes |= index + 1 >= count
+        stops = jnp.where(closes, index + 1, len(opens))
+        stop = accumulate(jnp.minimum, stops, count, reverse=True)
+        return cls(_starts(opens, count), stop, count)
+
+    @classmethod
+    def of_ties(cls, values: Array, scale: Array, cuts: Array, count: Array | None = None) -> Self:
+        """Neighbours within a few roundings of ``scale`` are tied, unless a cut precedes one."""
+        blur = _ROUNDINGS * epsilon(values) * scale
+        opens = cuts | ~(jnp.abs(values - previous(values)) <= blur)
+        # A gentle ramp is no tie, so a run also ends each time that it has drifted by a blur.
+        drift = values - take(values, _starts(opens, count))
+        band = divide(drift, blur).astype("int32")
+        return cls.opening_at(opens | (band != previous(band)), count)
+
+    def opens(self) -> Array:
+        return self.start == _index(self.start)
+
+    def firsts(self, values: Array) -> Array:
+        return take(values, self.start)
+
+    def means(self, values: Array) -> Array:
+        totals = Sums.of(values, self.count).between(self.start, self.stop)
+        return totals / (self.stop - self.start).astype(values.dtype)
+
+
+def previous(values: Array) -> Array:
+    """Each entry's left neighbour; the first is its own."""
+    return jnp.concatenate([values[:1], values[:-1]])
+
+
+def check_vector(name: str, shape: tuple[int, ...], reason: str) -> None:
+    if shape[1:] not in ((), (1,)) or not shape:
+        raise ValueError(
+            f"{name} {reason}, so coef must be a vector, not of shape {shape}; "
+            "fit each response alone, or use GroupLasso or NuclearNorm"
+        )
+
+
+def level_of(step: ArrayLike, lam: ArrayLike, point: Array) -> Array:
+    """``step * lam`` as one finite number. An array of steps repeats one value."""
+    level = (entry(jnp.ravel(step), 0) * lam).astype(point.dtype)
+    return jnp.minimum(level, jnp.finfo(point.dtype).max)
+
+
+def _index(values: Array) -> Array:
+    return jnp.arange(len(values), dtype="int32")
+
+
+def _starts(opens: Array, count: Array | None) -> Array:
+    return accumulate(jnp.maximum, jnp.where(opens, _index(opens), 0), count)
