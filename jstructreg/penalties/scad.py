@@ -1,0 +1,23 @@
+import dataclasses
+
+import jax
+from jax.typing import ArrayLike
+
+from jstructreg.penalties.concave import FoldedConcave
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class SCAD(FoldedConcave):
+    """``sum(lam * t - maximum(t - lam, 0)**2 / (2 * (gamma - 1)))``, with ``t`` as for ``MCP``.
+
+    The smoothly clipped absolute deviation is the Lasso up to ``lam`` and flat beyond
+    ``gamma * lam``, for a ``gamma`` above 2. A fit is a stationary point, reached from the Lasso's.
+
+    >>> SCAD(3.0).prox(jax.numpy.array([0.5, 1.5, 2.5, 4.0]), step=1.0).tolist()
+    [0.0, 0.5, 2.0, 4.0]
+    """
+
+    gamma: ArrayLike = 3.7
+
+    bend = 1
