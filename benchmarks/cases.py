@@ -1,73 +1,93 @@
-"""The problems of the race. NumPy only, since the peers' environment has no JAX."""
+"""The problems of each suite."""
 
-import dataclasses
-import os
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
+from benchmarks import data
+from benchmarks.case import N_LAMS, Case, Nonconvex
+from benchmarks.losses import (
+    Cox,
+    Hinge,
+    Huber,
+    Logistic,
+    Loss,
+    Multinomial,
+    Poisson,
+    Quantile,
+    Squared,
+)
+from benchmarks.penalties import MCP, Fused, Groups, Lasso, Nuclear, Penalty, Ridge, Slope
+
 REPLICATES = 400
+LASSO, SQUARED = Lasso(), Squared()
 
 
-@dataclasses.dataclass(frozen=True)
-class Case:
-    """One design, its responses (replicates, n), and the lams that they share."""
-
-    X: np.ndarray
-    Y: np.ndarray
-    lams: np.ndarray
-
-    @property
-    def is_batch(self) -> bool:
-        return len(self.Y) > 1
-
-    @property
-    def folds(self) -> np.ndarray:
-        """The fold of each row, for 10-fold cross-validation."""
-        return np.random.default_rng(0).permutation(len(self.X)) % 10
-
-    def objective(self, y: np.ndarray, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
-        """The Lasso's objective at each lam, as a share of the null model's."""
-        used = np.flatnonzero(np.any(coef != 0, axis=0))
-        residual = y - coef[:, used] @ self.X[:, used].T - intercept[:, None]
-        value = np.mean(residual**2, axis=1) / 2 + self.lams * np.abs(coef).sum(axis=1)
-        return value / (np.var(y) / 2)
+def with_grid(
+    X: np.ndarray | None,
+    Y: np.ndarray,
+    penalty: Penalty = LASSO,
+    loss: Loss = SQUARED,
+    n_lams: int = N_LAMS,
+    depth: float = 1e-2,
+) -> Case:
+    """The case whose lams fall from the first replicate's ``lambda_max`` to ``depth`` of it."""
+    score = loss.score(Y[0])
+    slope = (score if X is None else X.T @ score) / len(score)
+    # No lam holds ridge at 0. Above this one every hinge is active, and the fit is slope / lam.
+    top = np.max(score * (X @ slope)) if penalty == Ridge() else penalty.threshold(slope)
+    intercept = X is not None and not isinstance(loss, Cox | Hinge)
+    kind = Nonconvex if isinstance(penalty, MCP) else Case
+    return kind(X, Y, top * np.geomspace(1, depth, n_lams), penalty, loss, intercept)
 
 
-def _with_grid(X: np.ndarray, Y: np.ndarray) -> Case:
-    top = np.abs(X.T @ (Y[0] - Y[0].mean())).max() / len(X)
-    return Case(X, Y, top * np.geomspace(1, 1e-2, 100))
-
-
-def _draw(rng: np.random.Generator, X: np.ndarray, replicates: int) -> Case:
-    """Ten true variables, and noise with a third of the signal's variance."""
-    coef = np.zeros(X.shape[1])
-    coef[rng.choice(len(coef), 10, replace=False)] = rng.choice([-1.0, 1.0], 10)
-    signal = X @ coef
-    noise = rng.standard_normal((replicates, len(X)))
-    return _with_grid(X, signal + np.sqrt(signal.var() / 3) * noise)
-
-
-def simulated(n: int, p: int, rho: float = 0.5, replicates: int = 1) -> Case:
+def simulated(
+    n: int,
+    p: int,
+    rho: float = 0.5,
+    replicates: int = 1,
+    penalty: Penalty = LASSO,
+    loss: Loss = SQUARED,
+    runs: tuple[int, int] = (10, 1),
+    n_lams: int = N_LAMS,
+) -> Case:
+    """``runs`` places the true variables: how many runs of neighbours, and how long each is."""
     rng = np.random.default_rng([n, p])
-    X = rng.standard_normal((n, p))
-    for j in range(1, p):
-        X[:, j] = rho * X[:, j - 1] + np.sqrt(1 - rho**2) * X[:, j]
-    return _draw(rng, X, replicates)
+    X = data.autoregressive(rng, n, p, rho)
+    Y = data.responses(rng, X @ data.sparse_coef(rng, p, *runs), loss, replicates)
+    return with_grid(X, Y, penalty, loss, n_lams)
 
 
-def real(name: str, replicates: int = 1) -> Case:
-    """A public data set with standardised columns; a batch draws its responses on that design."""
-    if "JSTRUCTREG_DATA" not in os.environ:
-        raise FileNotFoundError(f"set JSTRUCTREG_DATA to the folder that holds {name}.npz")
-    data = np.load(Path(os.environ["JSTRUCTREG_DATA"]) / f"{name}.npz")
-    X = np.ascontiguousarray(data["X"], dtype=float)
-    X = (X - X.mean(axis=0)) / X.std(axis=0)
+def real(
+    name: str,
+    replicates: int = 1,
+    penalty: Penalty = LASSO,
+    loss: Loss = SQUARED,
+    n_lams: int = N_LAMS,
+) -> Case:
+    """A public data set; a batch draws its responses on that design."""
+    X, y = data.load(name)
+    Y = y[None] - y.min() if isinstance(loss, Multinomial) else y[None]
     if replicates > 1:
-        return _draw(np.random.default_rng(0), X, replicates)
-    return _with_grid(X, data["y"].astype(float)[None])
+        rng = np.random.default_rng(0)
+        Y = data.responses(rng, X @ data.sparse_coef(rng, X.shape[1]), loss, replicates)
+    return with_grid(X, Y, penalty, loss, n_lams)
+
+
+def low_rank(n: int, p: int, q: int, n_lams: int) -> Case:
+    """``q`` responses whose coefficients have rank 3."""
+    rng = np.random.default_rng([n, p])
+    X = data.autoregressive(rng, n, p)
+    signal = X @ rng.standard_normal((p, 3)) @ rng.standard_normal((3, q)) / np.sqrt(p)
+    return with_grid(X, data.responses(rng, signal, SQUARED), Nuclear(), n_lams=n_lams)
+
+
+def staircase(n: int, n_lams: int) -> Case:
+    """A signal of 100 levels. Its grid is deep, since fits at 1e-2 are still far too flat."""
+    rng = np.random.default_rng(n)
+    Y = data.responses(rng, np.repeat(rng.standard_normal(100), n // 100), SQUARED)
+    return with_grid(None, Y, Fused(), n_lams=n_lams, depth=1e-4)
 
 
 _SMALL = {
@@ -76,6 +96,9 @@ _SMALL = {
     "riboflavin": partial(real, "riboflavin"),
 }
 _SMALL_BATCHES = {f"{name} vmap": partial(make, replicates=50) for name, make in _SMALL.items()}
+_grouped = partial(simulated, penalty=Groups(5), runs=(2, 5))
+_fused = partial(simulated, penalty=Fused(0.2))
+_SVM = {"penalty": Ridge(), "loss": Hinge()}
 
 SUITES: dict[str, dict[str, Callable[[], Case]]] = {
     "batches": {
@@ -99,5 +122,31 @@ SUITES: dict[str, dict[str, Callable[[], Case]]] = {
         "20000x200": partial(simulated, 20_000, 200),
         "200x10000": partial(simulated, 200, 10_000),
         **_SMALL_BATCHES,
+    },
+    "structured": {
+        "group 100x500 vmap": partial(_grouped, 100, 500, replicates=200),
+        "group 200x10000": partial(_grouped, 200, 10_000),
+        "sparse group 200x1000": partial(_grouped, 200, 1000, penalty=Groups(5, l1_ratio=0.5)),
+        "SLOPE 200x2000": partial(simulated, 200, 2000, penalty=Slope(0.1)),
+        "MCP 200x1000": partial(simulated, 200, 1000, penalty=MCP(3.0)),
+        "logistic 200x300 vmap": partial(simulated, 200, 300, replicates=200, loss=Logistic()),
+        "logistic leukemia": partial(real, "leukemia", loss=Logistic()),
+        "multinomial srbct": partial(real, "srbct", loss=Multinomial(4)),
+        "Poisson 1000x1000": partial(simulated, 1000, 1000, loss=Poisson()),
+        "Cox 1000x1000": partial(simulated, 1000, 1000, loss=Cox()),
+    },
+    "others": {
+        "fused 100x100": partial(_fused, 100, 100, runs=(3, 10)),
+        "fused 300x1000": partial(_fused, 300, 1000, runs=(5, 20), n_lams=5),
+        "TV cgh_gbm": partial(real, "cgh_gbm", penalty=Fused()),
+        "TV 1000000": partial(staircase, 10**6, n_lams=5),
+        "hinge saheart": partial(real, "saheart", **_SVM),
+        "hinge 5000x500": partial(simulated, 5000, 500, n_lams=10, **_SVM),
+        "quantile barro": partial(real, "barro", loss=Quantile(0.5)),
+        "quantile 1000x200": partial(simulated, 1000, 200, loss=Quantile(0.75), n_lams=5),
+        "Huber 100x200": partial(simulated, 100, 200, loss=Huber(1.345)),
+        "Huber 1000x2000": partial(simulated, 1000, 2000, loss=Huber(1.345), n_lams=20),
+        "nuclear yeast": partial(real, "yeast", penalty=Nuclear(), n_lams=5),
+        "nuclear 1000x150x50": partial(low_rank, 1000, 150, 50, n_lams=3),
     },
 }

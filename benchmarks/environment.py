@@ -12,8 +12,9 @@ ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / "benchmarks" / ".work"
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
-CONDA_PACKAGES = ("python=3.11", "pip", "r-base", "r-glmnet")
-PIP_PACKAGES = ("adelie", "scikit-learn", "celer", "skglm")
+# prox-tv is built from source, against the last two.
+CONDA_PACKAGES = ("python=3.11", "pip", "r-base", "r-glmnet", "openblas", "liblapacke")
+PIP_PACKAGES = ("adelie", "scikit-learn", "celer", "skglm", "sortedl1", "prox_tv", "cvxpy")
 
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 # The first two can slow the peers. The others would tune JAX, or hide its compilation.
@@ -37,7 +38,8 @@ def install_peers(prefix: Path) -> None:
         create = [conda, "create", "-y", "-p", str(prefix), "-c", "conda-forge"]
         subprocess.run([*create, *CONDA_PACKAGES], check=True)
     if missing := [name for name in PIP_PACKAGES if name not in _pip_versions(prefix)]:
-        subprocess.run([python, "-m", "pip", "install", *missing], check=True)
+        env = os.environ | {"LIBRARY_PATH": str(prefix / "lib")}
+        subprocess.run([python, "-m", "pip", "install", "numpy<2", *missing], env=env, check=True)
 
 
 def describe(peers_env: Path | None) -> str:

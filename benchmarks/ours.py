@@ -1,5 +1,6 @@
 """jstructreg's entries, through its public interface."""
 
+import dataclasses
 import inspect
 import re
 import time
@@ -12,7 +13,8 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 import jstructreg as jsr
-from benchmarks.cases import Case
+from benchmarks import penalties
+from benchmarks.case import Case
 from benchmarks.protocol import Solution, Solver
 
 DEFAULT_TOL = inspect.signature(jsr.path).parameters["tol"].default
@@ -20,11 +22,15 @@ DEFAULT_TOL = inspect.signature(jsr.path).parameters["tol"].default
 Estimator = Callable[[Any, Any, Any], Any]  # of X, y and tol
 
 
+def arguments(case: Case) -> dict[str, Any]:
+    """The keywords that pose the case: ``jsr.path(case.X, case.Y[0], **arguments(case))``."""
+    loss = getattr(jsr, type(case.loss).__name__)(*dataclasses.astuple(case.loss))
+    return {"penalty": _penalty(case), "loss": loss, "intercept": case.intercept, "lams": case.lams}
+
+
 def path(case: Case, solver: str = "auto", dtype: str = "float64", devices: int = 1) -> Solver:
-    lams = case.lams.astype(dtype)
-    return _timed(
-        case, lambda X, y, tol: jsr.path(X, y, lams=lams, tol=tol, solver=solver), dtype, devices
-    )
+    options = arguments(case) | {"lams": case.lams.astype(dtype), "solver": solver}
+    return _timed(case, lambda X, y, tol: jsr.path(X, y, tol=tol, **options), dtype, devices)
 
 
 def cross_validate(case: Case) -> Solver:
@@ -63,16 +69,38 @@ def adaptive_lasso(case: Case) -> Solver:
     return _timed(case, lambda X, y, _: jsr.adaptive_lasso(X, y))
 
 
+def _penalty(case: Case) -> Any:
+    match case.penalty:
+        case penalties.Lasso():
+            return jsr.Lasso()
+        case penalties.Ridge():
+            return jsr.Ridge()
+        case penalties.Groups(size, l1_ratio):
+            labels = np.arange(case.X.shape[1]) // size
+            return jsr.SparseGroupLasso(labels, l1_ratio) if l1_ratio else jsr.GroupLasso(labels)
+        case penalties.Slope(q):
+            return jsr.Slope(q=q)
+        case penalties.Fused(l1_ratio):
+            return jsr.FusedLasso(l1_ratio)
+        case penalties.Nuclear():
+            return jsr.NuclearNorm()
+        case penalties.MCP(gamma):
+            return jsr.MCP(gamma)
+    raise NotImplementedError(case.penalty)
+
+
 def _timed(case: Case, estimator: Estimator, dtype: str = "float64", devices: int = 1) -> Solver:
     """A plain call on NumPy input for one response; ``jit`` of ``vmap`` for a batch."""
     jax.config.update("jax_enable_x64", dtype == "float64")
     if devices > 1:
         jax.config.update("jax_num_cpu_devices", devices)
     jax.devices()  # starts the backend, whose memory is JAX's own
-    floor = _memory("VmRSS") - case.X.nbytes
+    X_bytes = 0 if case.X is None else case.X.nbytes
+    floor = _memory("VmRSS") - X_bytes
+    X = None if case.X is None else case.X.astype(dtype, copy=False)
     # A mesh takes the same number of replicates on each device.
     Y = case.Y[: len(case.Y) // devices * devices].astype(dtype)
-    data = (case.X.astype(dtype, copy=False), Y if case.is_batch else Y[0])
+    data = (X, Y if case.is_batch else Y[0])
     if case.is_batch:
         estimator, data = _batched(estimator, devices), jax.device_put(data)
 
@@ -81,7 +109,7 @@ def _timed(case: Case, estimator: Estimator, dtype: str = "float64", devices: in
         result = jax.block_until_ready(estimator(*data, tol or DEFAULT_TOL))
         seconds = (time.perf_counter() - start) / len(Y)
         memory = _memory("VmHWM") - floor
-        limit = 3 * (case.X.nbytes + sum(leaf.nbytes for leaf in jax.tree.leaves(result))) + 500e6
+        limit = 3 * (X_bytes + sum(leaf.nbytes for leaf in jax.tree.leaves(result))) + 500e6
         fit = getattr(result, "path", result)
         coef, intercept = np.asarray(fit.coef), np.asarray(fit.intercept)
         if not case.is_batch:

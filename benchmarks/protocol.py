@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.cases import Case
+from benchmarks.case import Case
 
 # The newest pickle protocol in which NumPy 1, which the peers need, reads the arrays of NumPy 2.
 PICKLE = 4
@@ -36,6 +36,7 @@ class Contestant:
         ladder: Its tolerances; none for an exact method.
         options: Keywords for the entry.
         suits: Whether it is worth starting on a case.
+        bar: For a peer, the speed-up that each of its cases must reach, if not the suite's.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Contestant:
     ladder: Ladder = Ladder()
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     suits: Callable[[Case], bool] = lambda case: True
+    bar: float | None = None
 
     @property
     def is_peer(self) -> bool:
@@ -82,11 +84,11 @@ class Request(NamedTuple):
 
 
 class Run(NamedTuple):
-    """A ``Solution`` whose paths are replaced by their objectives, (sample, lams)."""
+    """A ``Solution`` whose paths are replaced by their scores, (sample, lams)."""
 
     tol: float | None
     seconds: float
-    objective: np.ndarray
+    score: np.ndarray
     converged: bool
     memory: float
     memory_limit: float

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.cases import Case
+from benchmarks.case import Case
 from benchmarks.environment import CORES
 from benchmarks.processes import Processes
 from benchmarks.protocol import Contestant, Request, Run
@@ -18,7 +18,7 @@ PATIENCE = 3.0  # a peer's call is killed at this many times the best peer's tim
 GRACE = 1.0  # plus these seconds, as a restart costs about that
 CONTENDING = 1.5  # a peer this much slower than the best gets no tighter tolerance
 STEADY = 1.0  # seconds; a longer call is timed only once
-LONGEST_CALL = 30.0  # seconds; no peer's call runs longer
+LONGEST_CALL = 30.0  # seconds; no peer's call runs longer, and none of ours twice as long
 
 
 def log(line: str) -> None:
@@ -26,7 +26,7 @@ def log(line: str) -> None:
 
 
 class Race:
-    """Runs contestants on one case, and keeps the least objective that any of them reached.
+    """Runs contestants on one case, and keeps the least score that any of them reached.
 
     Times are seconds for one replicate on the whole machine. ``best`` is the best peer's so far.
     """
@@ -36,14 +36,17 @@ class Race:
         self.processes = processes
         self._file = file
         self._sample = min(sample, len(case.Y))
-        self._optimum = np.full((self._sample, len(case.lams)), np.inf)
+        self._optimum = np.full((self._sample, len(case.lams)), case.best_known)
         self._runs: dict[str, dict[float | None, Run]] = {}
         self._timed: set[tuple[str, float | None]] = set()  # the runs that need no repeats
         self._killed_at: dict[str, float] = {}
+        self._compiled: set[str] = set()  # those of ours whose process has made a call
 
     def error(self, run: Run) -> float:
         """The worst excess over the optimum, as a share of the null objective."""
-        return float(np.max(run.objective - self._optimum))
+        if not np.isfinite(run.score).all():
+            return math.inf
+        return float(np.max(run.score - self._optimum))
 
     def run(self, who: Contestant, tol: float | None, best: float = math.inf) -> Run | None:
         """One call, unless it was made before. ``None`` if it was cut off or failed."""
@@ -95,23 +98,25 @@ class Race:
         # In a batch a peer runs on one thread, and is credited with perfect scaling.
         credit = CORES if who.is_peer and self.case.is_batch else 1
         scale = credit * (self._sample if who.is_peer else len(self.case.Y))
-        limit = min(PATIENCE * best * scale + GRACE, LONGEST_CALL * (1 if who.is_peer else 10))
+        limit = min(PATIENCE * best * scale + GRACE, LONGEST_CALL * (1 if who.is_peer else 2))
         request = Request(who.entry, who.options, self._file, self._sample, tol, repeat, limit)
         run = self.processes.ask(who, request, CORES // credit)
         line = f"  {who.name:38} tol {tol!s:6}"
         if run is None:
             self._killed_at[who.name] = limit / scale
+            self._compiled.clear()
             log(f"{line} stopped")
             return None
         earlier = self._runs.get(who.name, {})
         seconds = min(run.seconds / credit, earlier[tol].seconds if tol in earlier else math.inf)
         run = run._replace(seconds=seconds)
-        warm = who.is_peer or bool(earlier)
+        warm = who.is_peer or who.name in self._compiled
+        self._compiled.add(who.name)
         if repeat or (warm and run.seconds * scale > STEADY):
             self._timed.add((who.name, tol))
         line += f" {run.seconds * 1e3:10.3f} ms"
-        if run.objective.size:
-            self._optimum = np.minimum(self._optimum, run.objective)
+        if run.score.size:
+            self._optimum = np.minimum(self._optimum, run.score)
             line += f"  error {self.error(run):.0e}"
         log(line)
         self._runs.setdefault(who.name, {})[tol] = run

@@ -1,7 +1,12 @@
 """Who races in each suite, and the targets. ``cases.SUITES`` holds the problems."""
 
-from benchmarks.cases import Case
+import dataclasses
+from collections.abc import Callable
+
+from benchmarks.case import Case
 from benchmarks.environment import CORES
+from benchmarks.losses import Cox, Hinge, Huber, Logistic, Multinomial, Poisson, Quantile
+from benchmarks.penalties import MCP, Fused, Groups, Nuclear, Slope
 from benchmarks.protocol import Contestant, Ladder
 from benchmarks.relative import Relative
 from benchmarks.versus import Lane, Versus
@@ -18,6 +23,31 @@ def gram_is_cheap(case: Case) -> bool:
 
 def alone(case: Case) -> bool:
     return not case.is_batch
+
+
+def has(*kinds: type) -> Callable[[Case], bool]:
+    """Whether a case's loss or penalty is of one of these kinds."""
+    return lambda case: isinstance(case.loss, kinds) or isinstance(case.penalty, kinds)
+
+
+def is_group_lasso(case: Case) -> bool:
+    return isinstance(case.penalty, Groups) and not case.penalty.l1_ratio
+
+
+def is_sparse_group_lasso(case: Case) -> bool:
+    return isinstance(case.penalty, Groups) and not is_group_lasso(case)
+
+
+def is_signal(case: Case) -> bool:
+    return case.X is None
+
+
+def only(suits: Callable[[Case], bool], *peers: Contestant) -> list[Contestant]:
+    """The peers, each kept to those of its cases that pass ``suits``."""
+    return [
+        dataclasses.replace(peer, suits=lambda case, own=peer.suits: suits(case) and own(case))
+        for peer in peers
+    ]
 
 
 def with_gram(peer: Contestant) -> Contestant:
@@ -51,6 +81,43 @@ LASSO_PEERS = (
     *map(with_gram, (LARS, DESCENT, GLMNET, ADELIE)),
     threaded(ADELIE),
     *PACKAGES,
+)
+
+SORTEDL1 = Contestant("sortedl1", "peers.sortedl1:path", BY_OPTIMALITY._replace(gain=2))
+STRUCTURED_PEERS = (
+    *only(has(Logistic, Poisson, Multinomial, Cox), GLMNET),
+    *only(has(Logistic), GLMNET.variant("modified Newton", options={"newton": "modified.Newton"})),
+    *only(is_group_lasso, with_gram(ADELIE)),
+    *only(
+        lambda case: is_group_lasso(case) or has(Logistic, Poisson, Cox)(case),
+        ADELIE,
+        threaded(ADELIE),
+    ),
+    *only(has(Slope), SORTEDL1, SORTEDL1.variant("permuted", options={"sweep": "permuted"})),
+    *only(is_sparse_group_lasso, SKGLM.variant("groups", entry="peers.skglm:sparse_group")),
+    *only(has(MCP), SKGLM.variant("MCP", entry="peers.skglm:mcp")),
+)
+
+CVXPY = Contestant("cvxpy", "peers.cvxpy:path", Ladder(DECADES[:12], 1e-5, gain=1.5), bar=10)
+CLARABEL, OSQP, SCS = (
+    CVXPY.variant(name, options={"solver": name.upper()}) for name in ("Clarabel", "OSQP", "SCS")
+)
+PROX_TV = [
+    Contestant(f"prox-tv ({method})", "peers.prox_tv:path", options={"method": method}, bar=1 / 5)
+    for method in ("hybridtautstring", "condat", "condattautstring", "dp", "kolmogorov")
+]
+HIGHS = [
+    Contestant(f"HiGHS ({name})", "peers.sklearn:highs", options={"solver": solver})
+    for name, solver in (("simplex", "highs-ds"), ("interior point", "highs-ipm"))
+]
+LIBLINEAR = Contestant("liblinear", "peers.sklearn:liblinear", BY_OPTIMALITY, {"order": "C"})
+OTHER_PEERS = (
+    *only(lambda case: has(Fused)(case) and not is_signal(case), OSQP, CLARABEL),
+    *only(has(Nuclear), SCS),
+    *only(is_signal, *PROX_TV),
+    *only(has(Hinge), LIBLINEAR),
+    *only(has(Quantile), *HIGHS),
+    *only(has(Huber), SKGLM.variant("Huber", entry="peers.skglm:huber")),
 )
 
 SUITES: dict[str, Versus | Relative] = {
@@ -87,4 +154,6 @@ SUITES: dict[str, Versus | Relative] = {
             (ours("adaptive_lasso"), 1),
         ],
     ),
+    "structured": Versus(lanes=[Lane(PATH, (2, 1))], peers=STRUCTURED_PEERS),
+    "others": Versus(lanes=[Lane(PATH, (2, 1))], peers=OTHER_PEERS),
 }

@@ -2,10 +2,12 @@
 
 import dataclasses
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from benchmarks import markdown as md
+from benchmarks.case import N_LAMS
 from benchmarks.protocol import Contestant, Run
 from benchmarks.race import ACCURACIES, LONGEST_CALL, Race
 
@@ -33,6 +35,8 @@ class Result(NamedTuple):
     timings: dict[str, dict[str, Timing]]
     first: Run | None
     certified: bool
+    n_lams: int
+    bar: float | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +61,8 @@ class Versus:
         runs: dict[str, dict[str, Run | None]] = {level: {} for level in [*ACCURACIES, "default"]}
         main = self.lanes[0].contestant
         first = race.run(main, None)
-        reference = first and race.run(main, CERTIFIED)
+        # Under its own name, so that the lane goes on if this call is cut off.
+        reference = first and race.run(main.variant("reference"), CERTIFIED)
         if main in self.defaults:
             runs["default"][main.name] = race.time(main, first)
         for who, _, accuracies in self.lanes:
@@ -87,7 +92,8 @@ class Versus:
         }
         if first:
             first = first._replace(seconds=first.seconds * len(race.case.Y))
-        return Result(timings, first, bool(reference and reference.converged))
+        certified = bool(reference and reference.converged)
+        return Result(timings, first, certified, len(race.case.lams), peers[0].bar)
 
     def report(self, results: Mapping[str, Result]) -> list[str]:
         blocks = []
@@ -101,18 +107,19 @@ class Versus:
         return [*blocks, "### First call and peak memory", self._costs(results)]
 
     def _lane(self, lane: Lane, results: Mapping[str, Result]) -> list[str]:
-        rows, ratios = [], {level: list[float]() for level in lane.accuracies}
+        rows, ratios = [], defaultdict[tuple[float | None, str], list[float]](list)
         names = {peer.name for peer in self.peers}
         for case, result in results.items():
+            label = case if result.n_lams == N_LAMS else f"{case}, {result.n_lams} lams"
             for level in lane.accuracies:
                 timings = result.timings[level]
                 ours = timings.get(lane.contestant.name)
                 peer = min(names & set(timings), key=lambda n: timings[n].seconds, default="")
                 ratio = min(_seconds(timings.get(peer)), LONGEST_CALL) / _seconds(ours)
-                ratios[level].append(ratio)
+                ratios[result.bar, level].append(ratio)
                 theirs = _at_tol(timings[peer]) if peer else f"over {LONGEST_CALL:g} s"
                 speed_up = ("" if peer else "over ") + md.ratio(ratio)
-                rows.append([case, level, _at_tol(ours), peer or "none", theirs, speed_up])
+                rows.append([label, level, _at_tol(ours), peer or "none", theirs, speed_up])
         header = [
             "case",
             "accuracy",
@@ -121,7 +128,13 @@ class Versus:
             "its time (tol)",
             "speed-up",
         ]
-        summary = [md.summary(level, values, lane.target) for level, values in ratios.items()]
+        packages = {peer.bar: peer.name.split(" (")[0] for peer in self.peers}
+        summary = [
+            md.summary(f"{level}, against {packages[bar]}", values, (bar, bar))
+            if bar
+            else md.summary(level, values, lane.target)
+            for (bar, level), values in ratios.items()
+        ]
         return [md.table(header, rows), "\n".join(summary)]
 
     def _peers(self, results: Mapping[str, Result]) -> str:

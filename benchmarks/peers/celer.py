@@ -3,7 +3,7 @@
 import numpy as np
 from celer import celer_path
 
-from benchmarks.cases import Case
+from benchmarks.case import Case
 from benchmarks.peers.timing import Fitter, centred, timed, uncapped, with_intercept
 
 

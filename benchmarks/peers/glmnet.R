@@ -5,7 +5,9 @@ options(warn = -1)
 glmnet.control(fdev = 0, devmax = 1)
 
 arguments <- commandArgs(trailingOnly = TRUE)
-sizes <- setNames(as.integer(arguments[-(1:2)]), c("cores", "n", "p", "replicates", "lams"))
+choices <- setNames(as.list(arguments[1:4]), c("method", "family", "gaussian", "logistic"))
+sizes <- setNames(as.integer(arguments[-(1:4)]),
+                  c("cores", "n", "p", "replicates", "lams", "classes"))
 input <- file("stdin", "rb")
 output <- file("/dev/stdout", "wb", raw = TRUE)
 receive <- function(count) readBin(input, "double", count)
@@ -14,8 +16,14 @@ send <- function(values) {
   flush(output)
 }
 
+response <- function(replicate) {
+  if (choices$family != "cox") return(receive(sizes["n"]))
+  pairs <- matrix(receive(2 * sizes["n"]), 2)
+  survival::Surv(pairs[1, ], pairs[2, ])
+}
+
 X <- matrix(receive(sizes["n"] * sizes["p"]), sizes["n"])
-Y <- matrix(receive(sizes["n"] * sizes["replicates"]), sizes["n"])
+Y <- lapply(seq_len(sizes["replicates"]), response)
 lams <- receive(sizes["lams"])
 folds <- receive(sizes["n"])
 
@@ -27,26 +35,29 @@ foreach::setDoPar(function(loop, body, scope, cores) {
 
 fit <- function(X, y, tol) {
   control <- if (tol > 0) list(thresh = tol, maxit = 1e8) else list()
-  if (arguments[1] == "glmnet") {
-    return(glmnet(X, y, lambda = lams, standardize = FALSE, type.gaussian = arguments[2],
-                  control = control))
+  if (choices$method == "glmnet") {
+    return(glmnet(X, y, choices$family, lambda = lams, standardize = FALSE, control = control,
+                  type.gaussian = choices$gaussian, type.logistic = choices$logistic))
   }
-  cv.glmnet(X, y, lambda = lams, standardize = FALSE, type.gaussian = arguments[2],
+  cv.glmnet(X, y, lambda = lams, standardize = FALSE, type.gaussian = choices$gaussian,
             control = control, foldid = folds, parallel = sizes[["cores"]] > 1)$glmnet.fit
 }
 
 # A path that stops short is NaN from there on.
 whole <- function(model) {
-  path <- matrix(NaN, 1 + ncol(X), length(lams))
-  path[, seq_along(model$a0)] <- rbind(model$a0, as.matrix(model$beta))
+  path <- array(NaN, c(sizes["classes"], 1 + ncol(X), length(lams)))
+  reached <- seq_along(model$lambda)
+  path[, 1, reached] <- if (is.null(model$a0)) 0 else model$a0
+  coefs <- if (is.list(model$beta)) model$beta else list(model$beta)
+  for (class in seq_along(coefs)) path[class, -1, reached] <- as.matrix(coefs[[class]])
   path
 }
 
-for (warm_up in 1:2) fit(X[, 1:5], Y[, 1], 0)
+for (warm_up in 1:2) fit(X[, 1:5], Y[[1]], 0)
 send(0)
 while (length(tol <- receive(1))) {
   start <- Sys.time()
-  models <- lapply(seq_len(ncol(Y)), function(r) fit(X, Y[, r], tol))
+  models <- lapply(Y, function(y) fit(X, y, tol))
   seconds <- as.double(Sys.time() - start, units = "secs")
   send(c(seconds, unlist(lapply(models, whole))))
 }

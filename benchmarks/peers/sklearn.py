@@ -1,16 +1,19 @@
-"""scikit-learn: coordinate descent, LARS and LassoCV."""
+"""scikit-learn: coordinate descent, LARS, LassoCV, liblinear and HiGHS."""
 
 import time
 
 import numpy as np
-from sklearn.linear_model import LassoCV, lars_path, lars_path_gram, lasso_path
+from sklearn import config_context
+from sklearn.linear_model import LassoCV, QuantileRegressor, lars_path, lars_path_gram, lasso_path
 from sklearn.model_selection import PredefinedSplit
+from sklearn.svm import LinearSVC
 
-from benchmarks.cases import Case
+from benchmarks.case import Case
 from benchmarks.peers.timing import Fitter, centred, centred_gram, timed, uncapped, with_intercept
 from benchmarks.protocol import Solution, Solver
 
 MAX_ITER = 10**6
+UNCHECKED = {"assume_finite": True, "skip_parameter_validation": True}
 
 
 @timed
@@ -43,6 +46,29 @@ def lars(case: Case, gram: bool = False) -> Fitter:
         return (1 - share) * coef.T[below] + share * coef.T[np.ceil(place).astype(int)]
 
     return with_intercept(case, fit)
+
+
+@timed
+def liblinear(case: Case) -> Fitter:
+    def fit(y: np.ndarray, **accuracy: float) -> tuple[np.ndarray, np.ndarray]:
+        options = uncapped(accuracy, max_iter=MAX_ITER) | {"loss": "hinge", "fit_intercept": False}
+        models = [LinearSVC(C=1 / (len(y) * lam), random_state=0, **options) for lam in case.lams]
+        with config_context(**UNCHECKED):
+            coef = np.array([model.fit(case.X, y).coef_[0] for model in models])
+        return coef, np.zeros(len(coef))
+
+    return fit
+
+
+@timed
+def highs(case: Case, solver: str) -> Fitter:
+    def fit(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        options = {"quantile": case.loss.q, "solver": solver, "solver_options": {"presolve": False}}
+        with config_context(**UNCHECKED):
+            fits = [QuantileRegressor(alpha=lam, **options).fit(case.X, y) for lam in case.lams]
+        return np.array([f.coef_ for f in fits]), np.array([f.intercept_ for f in fits])
+
+    return fit
 
 
 def cross_validate(case: Case, gram: bool = False, cores: int = 1) -> Solver:

@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from benchmarks.cases import Case
+from benchmarks.case import Case
 from benchmarks.protocol import Solution, Solver
 
 # From y, and keywords that hold the tolerance, to coef (lams, p) and intercept (lams,).
@@ -19,13 +19,18 @@ Fitter = Callable[..., tuple[Any, np.ndarray]]
 def timed(prepare: Callable[..., Fitter]) -> Callable[..., Solver]:
     """Make an entry of ``prepare(case, **options)``, which does the work that depends on X alone.
 
-    That work is free in a batch, and on the clock otherwise. Fortran order is always free.
+    That work is free in a batch, and on the clock otherwise. Putting X in the peer's memory
+    ``order`` is always free.
     """
 
     @functools.wraps(prepare)
-    def entry(case: Case, **options: Any) -> Solver:
-        case = dataclasses.replace(case, X=np.asfortranarray(case.X))
-        corner = Case(np.asfortranarray(case.X[:50, :20]), case.Y[:, :50], case.lams)
+    def entry(case: Case, order: str = "F", **options: Any) -> Solver:
+        corner = case
+        if case.X is not None:
+            rows = slice(None, None, max(1, len(case.X) // 50))
+            X = np.asarray(case.X[rows, :20], order=order)
+            corner = dataclasses.replace(case, X=X, Y=case.Y[:, rows].copy())
+            case = dataclasses.replace(case, X=np.asarray(case.X, order=order))
         prepare(corner, **options)(corner.Y[0])  # imports and compiles
         prepared = prepare(case, **options) if case.is_batch else None
 
@@ -48,8 +53,8 @@ def with_intercept(case: Case, fit_centred: Callable[..., np.ndarray]) -> Fitter
     means = case.X.mean(axis=0)
 
     def fit(y: np.ndarray, **accuracy: float) -> tuple[np.ndarray, np.ndarray]:
-        coef = fit_centred(y - y.mean(), **accuracy)
-        return coef, y.mean() - coef @ means
+        coef = fit_centred(centred(y), **accuracy)
+        return coef, y.mean(axis=0) - (coef @ means if y.ndim == 1 else means @ coef)
 
     return fit
 
@@ -69,7 +74,7 @@ def uncapped(accuracy: dict[str, float], **caps: int) -> dict[str, Any]:
     return {**accuracy, **caps} if accuracy else {}
 
 
-def _whole(case: Case, path: np.ndarray) -> np.ndarray:
+def _whole(case: Case, path: Sequence[np.ndarray]) -> np.ndarray:
     """A path that stops short is NaN from there on, and so misses every accuracy."""
-    missing = np.full((len(case.lams) - len(path), *path.shape[1:]), np.nan)
+    missing = np.full((len(case.lams) - len(path), *np.shape(path)[1:]), np.nan)
     return np.concatenate([path, missing])
