@@ -9,8 +9,31 @@ from jstructreg.fitting.api import fit, lambda_max, path
 from jstructreg.fitting.exact import ExactPath, exact_path
 from jstructreg.fitting.report import ConvergenceWarning
 from jstructreg.fitting.result import Fit
-from jstructreg.losses import Loss, Squared
-from jstructreg.penalties import ElasticNet, Lasso, Penalty, Ridge
+from jstructreg.losses import (
+    Absolute,
+    Cox,
+    Hinge,
+    Huber,
+    Logistic,
+    Loss,
+    Multinomial,
+    Poisson,
+    Quantile,
+    Squared,
+)
+from jstructreg.penalties import (
+    MCP,
+    SCAD,
+    ElasticNet,
+    FusedLasso,
+    GroupLasso,
+    Lasso,
+    NuclearNorm,
+    Penalty,
+    Ridge,
+    Slope,
+    SparseGroupLasso,
+)
 from jstructreg.selection.criteria import information_criterion
 from jstructreg.selection.cross_validation import cross_validate
 from jstructreg.selection.linselect import linselect
@@ -19,15 +42,30 @@ from jstructreg.selection.stability import Stability, stability_selection
 from jstructreg.solvers.certificate import Status
 
 __all__ = [
+    "Absolute",
     "ConvergenceWarning",
+    "Cox",
     "ElasticNet",
     "ExactPath",
     "Fit",
+    "FusedLasso",
+    "GroupLasso",
+    "Hinge",
+    "Huber",
     "Lasso",
+    "Logistic",
     "Loss",
+    "MCP",
+    "Multinomial",
+    "NuclearNorm",
     "Penalty",
+    "Poisson",
+    "Quantile",
     "Ridge",
+    "SCAD",
     "Selection",
+    "Slope",
+    "SparseGroupLasso",
     "Squared",
     "Stability",
     "Status",

@@ -45,6 +45,8 @@ _UNTESTED = (0, 13)
 """The mark is no public interface, so a release of JAX gets it only once the tests pass on it."""
 _LARGE = 2**18
 """An operation on more elements than this is left to XLA, which shares it among the cores."""
+_TINY = 2**12
+"""On this few, even an operation across the order of memory is quicker in a kernel."""
 
 
 def fused(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -180,7 +182,7 @@ def _is_plain(equation: Any) -> bool:
     if name in _REDUCTIONS:
         result = equation.outvars[0].aval
         trailing = min(equation.params["axes"], default=0) == result.ndim
-        return trailing and result.dtype.kind in (
+        return (trailing or equation.invars[0].aval.size <= _TINY) and result.dtype.kind in (
             "b" if name in ("reduce_or", "reduce_and") else "fiu"
         )
     nested = (inner for jaxpr in jaxprs_in_params(equation.params) for inner in jaxpr.eqns)
@@ -188,6 +190,6 @@ def _is_plain(equation: Any) -> bool:
 
 
 def _is_small(equation: Any) -> bool:
-    """A transpose never is, because XLA folds it into the product that reads it."""
+    """Few transposes are, because XLA folds one into the product that reads it."""
     name, sizes = equation.primitive.name, [var.aval.size for var in equation.outvars]
-    return name in _LOOPS or (name != "transpose" and max(sizes) <= _LARGE)
+    return name in _LOOPS or max(sizes) <= (_TINY if name == "transpose" else _LARGE)

@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from jstructreg.backend.arrays import dot, rarely
 from jstructreg.design.products import gram_of, sparse_dot, sum_over_rows
+from jstructreg.design.vectors import Vectors
 
 
 def shares(sample_weight: Array | None, X: Array) -> Array:
@@ -63,6 +64,7 @@ class Design(NamedTuple):
     stored: Array | None
     """Z, unless the Gram matrix will answer all but one product."""
     gram: Array | None
+    vectors: Vectors | None = None
 
     @classmethod
     def of(
@@ -99,7 +101,17 @@ class Design(NamedTuple):
 
     @property
     def scale(self) -> Array:
-        return jnp.where(self.norm > 0, self.norm, 1)
+        """A constant column takes the largest, so that it never widens the range of scales."""
+        largest = jnp.max(self.norm)
+        return jnp.where(self.norm > 0, self.norm, jnp.where(largest > 0, largest, 1))
+
+    @property
+    def mean(self) -> Array:
+        return self.centring.mean
+
+    @property
+    def is_identity(self) -> bool:
+        return False
 
     @property
     def matrix(self) -> Array:
@@ -138,6 +150,19 @@ class Design(NamedTuple):
 
     def gram_row(self, column: Array) -> Array:
         return self.correlate(self.matrix[:, column]) if self.gram is None else self.gram[column]
+
+    def at_rows(self, rows: Array, coef: Array) -> Array:
+        """The centred predictions for these rows, whether or not they have a share."""
+        matrix = self.centring(self.X[rows], jnp.ones(len(rows), coef.dtype))
+        return dot(coef, matrix, transposed=True)
+
+    def reach(self, values: Array) -> Array:
+        """The most that a product of these values with a column or a row of Z can be."""
+        return jnp.sqrt(jnp.sum(values**2))
+
+    def with_vectors(self) -> "Design":
+        matrix = self.centring(self.X, (self.share > 0).astype(self.share.dtype))
+        return self._replace(vectors=Vectors.of(matrix.T))
 
     def rounded(self) -> "Design":
         """The same products in float32."""

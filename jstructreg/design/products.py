@@ -55,25 +55,31 @@ def sparse_dot(coef: Array, matrix: Array) -> Array:
     return _by_rows(coef, matrix) if coef.ndim == 1 and device.on_cpu() else dot(coef, matrix)
 
 
+def indices_of(mask: Array) -> tuple[Array, Array]:
+    """The places where a mask is true, followed by a few more than are needed; and their count."""
+
+    # Loops count in ones: XLA drops a loop that goes from 0 to below 1 in longer strides.
+    def note(group: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+        places, count = found
+        for j in (4 * jnp.int32(group) + i for i in range(4)):
+            places, count = with_entry(places, count, j), count + entry(padded, j)
+        return places, count
+
+    padded, zero = jnp.pad(mask, (0, -len(mask) % 4)), jnp.int32(0)
+    empty = jnp.zeros(len(mask) + _UNROLL, "int32"), zero
+    return lax.fori_loop(zero, jnp.int32(len(padded) // 4), note, empty)
+
+
 @custom_vmap
 def _by_rows(coef: Array, matrix: Array) -> Array:
-    # Both loops count in ones: XLA drops a loop that goes from 0 to below 1 in longer strides.
-    def note(group: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
-        rows, count = found
-        for j in (4 * jnp.int32(group) + i for i in range(4)):
-            rows, count = with_entry(rows, count, j), count + (entry(padded, j) != 0)
-        return rows, count
-
     def add(group: Array, total: Array) -> Array:
         for k in (_UNROLL * group + i for i in range(_UNROLL)):  # one vectorised pass
             j = entry(rows, k)
             total += lax.select(k < count, entry(coef, j), nothing) * entry(matrix, j)
         return total
 
-    padded = jnp.pad(coef, (0, -len(coef) % 4))
     zero, nothing = jnp.int32(0), jnp.zeros((), coef.dtype)
-    empty = jnp.zeros(len(coef) + _UNROLL, "int32"), zero
-    rows, count = lax.fori_loop(zero, jnp.int32(len(padded) // 4), note, empty)
+    rows, count = indices_of(coef != 0)
     groups = lax.div(count + _UNROLL - 1, jnp.int32(_UNROLL))
     return lax.fori_loop(zero, groups, add, jnp.zeros(matrix.shape[1], coef.dtype))
 

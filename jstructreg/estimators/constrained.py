@@ -18,8 +18,8 @@ from jstructreg.fitting.task import Task, make_task
 from jstructreg.losses import Loss, Squared
 from jstructreg.penalties import Lasso, Penalty
 from jstructreg.solvers.certificate import certify
-from jstructreg.solvers.least_squares import Point
 from jstructreg.solvers.level import Condition, Level, find_level, precision
+from jstructreg.solvers.model import Point
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.refine import Solution, Stopping
 
@@ -36,13 +36,14 @@ def _solve(plan: Plan, prepared: Prepared, own: tuple[Array, Stopping]) -> Estim
 
         # The penalty's term never exceeds the null loss, which bounds the multiplier.
         guess = jnp.minimum(start.trend.lam / 2, problem.null.loss / radius)
-        condition = Condition(surplus, 1, guess, jnp.zeros_like(guess), may_be_zero=True)
+        jumps = not prepared.units.loss.smooth
+        condition = Condition(surplus, 1, guess, jnp.zeros_like(guess), True, jumps)
         level = find_level(problem, plan, stopping, condition, start)
 
         # With dependent columns, the fit of least norm may lie outside a ball that does not bind.
         # The search then ends at a negligible lam, on another unpenalised fit.
         lam, point, zero = level.trend.lam, level.trend.point, jnp.zeros_like(radius)
-        unpenalised = certify(problem.model.origin, problem.term, point, zero, stopping.tol)
+        unpenalised = certify(problem.model.gauge, problem.term, point, zero, stopping.tol)
         slack, allowed = surplus(lam, point)
         loose = zero, level.solution._replace(certificate=unpenalised)
         is_loose = (slack > allowed) & (unpenalised.excess <= 1)
@@ -95,6 +96,8 @@ def fit_constrained(
         X, y, penalty, loss=loss, intercept=intercept, sample_weight=sample_weight, offset=offset,
         standardize=standardize, unpenalized=unpenalized, bounds=bounds, solver=solver,
     )  # fmt: skip
+    if not penalty.convex:
+        raise ValueError(f"{penalty!r} is not convex, and its shape depends on lam: it has no ball")
     radii = cast(as_array("radius", radius), task.dtype)
     if radii.ndim > 1 or radii.size == 0:
         raise ValueError(f"radius must be one number or a list, not of shape {radii.shape}")

@@ -1,4 +1,4 @@
-"""Undo the shrinkage: least squares on the support of a fit."""
+"""Undo the shrinkage: the unpenalised fit on the active subspace of another."""
 
 import dataclasses
 from functools import partial
@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jstructreg.backend.arrays import choose, dot, epsilon
 from jstructreg.backend.rules import Rule, enforce
-from jstructreg.fitting.convert import as_array
+from jstructreg.fitting.convert import as_array, cast
 from jstructreg.fitting.grid import Count, Grid
 from jstructreg.fitting.paths import (
     EVERY_FIT,
@@ -25,15 +26,16 @@ from jstructreg.fitting.paths import (
 from jstructreg.fitting.program import Estimates, Prepared, Solved, flagged, plan_for, run, worse
 from jstructreg.fitting.report import report
 from jstructreg.fitting.result import Fit, Model
-from jstructreg.fitting.task import Task, make_task, shaped
+from jstructreg.fitting.task import Context, Task, make_task, shaped
 from jstructreg.losses import Loss, Squared
 from jstructreg.penalties import Lasso
 from jstructreg.solvers.certificate import Certificate, Status
-from jstructreg.solvers.least_squares import Point, magnitude
+from jstructreg.solvers.least_squares import magnitude
+from jstructreg.solvers.model import Point
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.problem import Problem
 from jstructreg.solvers.refine import Solution, Stopping
-from jstructreg.solvers.supports import refit_supports
+from jstructreg.solvers.supports import refit_subspaces
 
 
 class Repair(NamedTuple):
@@ -41,27 +43,32 @@ class Repair(NamedTuple):
 
     fitted: Estimates
     refitted: Estimates
-    slope: Array
-    curvature: Array
-    """A mixture's loss is ``refitted.objective - relax * slope + relax**2 * curvature``."""
+    relax: Array
+    losses: Array
+    """(lams, relaxes), as is ``relax``: the mean loss of each mixture."""
 
     @classmethod
-    def of(cls, plan: Plan, prepared: Prepared, stopping: Stopping, solved: Solved) -> "Repair":
-        points, refitted = unshrink(plan, prepared, stopping, solved)
-        coef = solved.solution.coef
-        slope = jnp.sum((points.pull * (coef - points.coef)).reshape(len(coef), -1), axis=1)
-        loss = prepared.problem.model.evaluate_all(coef).loss
-        estimates = prepared.estimates(solved), prepared.estimates(refitted)
-        return cls(*estimates, slope, loss - points.loss + slope)
+    def of(
+        cls, plan: Plan, prepared: Prepared, stopping: Stopping, relax: Array, solved: Solved
+    ) -> "Repair":
+        refitted = unshrink(plan, prepared, stopping, solved)[1]
+        ends = ((fits.solution.coef, fits.solution.intercept) for fits in (refitted, solved))
+        mix = partial(_mixture, *ends)
+        losses = lax.map(lambda relax: prepared.problem.model.losses(*mix(relax)), relax)
+        relaxes = jnp.broadcast_to(relax, losses.T.shape)
+        return cls(prepared.estimates(solved), prepared.estimates(refitted), relaxes, losses.T)
 
-    def relaxed(self, relax: Array) -> Estimates:
-        fitted, refitted = self.fitted, self.refitted
-        mixture = refitted._replace(
-            coef=refitted.coef + relax * (fitted.coef - refitted.coef),
-            intercept=refitted.intercept + relax * (fitted.intercept - refitted.intercept),
-            objective=refitted.objective - relax * self.slope + relax**2 * self.curvature,
-        )
+    def relaxed(self, index: Array | int) -> Estimates:
+        """The mixture at one of the values of ``relax``."""
+        fitted, refitted, relax = self.fitted, self.refitted, self.relax[0, index]
+        coef, intercept = _mixture(refitted[:2], fitted[:2], relax)
+        objective = jnp.where(jnp.isnan(refitted.objective), jnp.nan, self.losses[:, index])
+        mixture = refitted._replace(coef=coef, intercept=intercept, objective=objective)
         return choose(relax == 1, fitted, mixture)
+
+
+def _mixture(refitted: Any, fitted: Any, relax: Array) -> Any:
+    return jax.tree.map(lambda far, near: far + relax * (near - far), refitted, fitted)
 
 
 def unshrink(
@@ -70,9 +77,10 @@ def unshrink(
     """Refit each support, in the order given. A refit is no better than the fit it stands on."""
     valid = solved.status != Status.BAD_INPUT
     coef = choose(valid, solved.solution.coef, 0.0)
-    points, excess = refit_supports(prepared.problem, plan, stopping.unless(~jnp.any(valid)), coef)
-    certificate = Certificate(points.loss, jnp.full_like(excess, jnp.nan), excess)
-    solution = Solution(points.coef, certificate, solved.solution.n_steps)
+    points, excess = refit_subspaces(prepared.problem, plan, stopping.unless(~jnp.any(valid)), coef)
+    unbounded = jax.vmap(lambda point: prepared.problem.model.gauge(point).unbounded)(points)
+    certificate = Certificate(points.loss, jnp.full_like(excess, jnp.nan), excess, unbounded)
+    solution = Solution(points.coef, certificate, solved.solution.n_steps, points.intercept)
     return points, Solved(solved.lams, solution, worse(solved.status, solution.status(stopping)))
 
 
@@ -91,44 +99,69 @@ def _refit_program(
 
     def repair(prepared: Prepared, own: tuple[Estimates, Array, Stopping]) -> Estimates:
         given, relax, stopping = own
-        coef = prepared.units.solver_coef(given.coef)
+        units, zeros = prepared.units, jnp.zeros_like(given.gap)
+        at_means = dot(jnp.moveaxis(given.coef, 1, -1), units.X_mean)
+        if plan.method == "newton":
+            centre = given.intercept + at_means
+        else:  # centring gives the best intercept for these rows
+            centre, given = None, given._replace(intercept=units.y_mean - at_means)
+        certificate = Certificate(given.objective, given.gap, zeros)
+        solution = Solution(units.solver_coef(given.coef), certificate, given.n_steps, centre)
         if not polished:
-            request = Request(Grid(Count(len(coef)), given.lam, zeros=Count(1)), stopping)
+            request = Request(Grid(Count(len(zeros)), given.lam, zeros=Count(1)), stopping)
             exact = solve_request(plan, prepared, request)
-            coef = _polish(prepared.problem, given, coef, exact, eps)
+            solution = _polish(prepared.problem, given, solution, exact, eps)
         status = flagged(given.status, prepared.valid & relax_rule(relax).holds(relax))
-        certificate = Certificate(given.objective, given.gap, jnp.zeros_like(given.gap))
-        solved = Solved(given.lam, Solution(coef, certificate, given.n_steps), status)
-        both = in_order(-given.lam, partial(Repair.of, plan, prepared, stopping), solved)
-        units = prepared.units
-        intercept = units.y_mean - dot(jnp.moveaxis(given.coef, 1, -1), units.X_mean)
-        unchanged = (relax == 1) & (status != Status.BAD_INPUT)
-        return choose(unchanged, given._replace(intercept=intercept), both.relaxed(relax))
+        both = partial(Repair.of, plan, prepared, stopping, relax[None])
+        mixture = in_order(-given.lam, both, Solved(given.lam, solution, status)).relaxed(0)
+        return choose((relax == 1) & (status != Status.BAD_INPUT), given, mixture)
 
     return first(run(task, plan, repair, (given, relax, stopping)), single)
 
 
-def _polish(problem: Problem, given: Estimates, coef: Array, exact: Solved, eps: float) -> Array:
-    """The coefficients with exact supports, unless the given fit was made on other data.
+def _polish(
+    problem: Problem, given: Estimates, own: Solution, exact: Solved, eps: float
+) -> Solution:
+    """The fits with exact supports, unless the given fit was made on other data.
 
     Only on its own data does a fit have the objective that it remembers.
     """
-    model = problem.model
-    loss = model.evaluate_all(coef).loss
+    model, coef = problem.model, own.coef
+    loss, step = model.losses(coef, own.intercept), model.gauge(problem.null).step
     change = jnp.abs(loss + jax.vmap(problem.term.value)(coef, given.lam) - given.objective)
-    rounding = 100 * eps * jax.vmap(partial(magnitude, model.origin))(coef) ** 2
+    rounding = 100 * eps * jax.vmap(partial(magnitude, model.origin))(coef / step**0.5) ** 2
     comparable = (given.status == Status.CONVERGED) & (exact.status == Status.CONVERGED)
     same_data = ~jnp.any(comparable & (change > rounding))
-    return choose(comparable & same_data, exact.solution.coef, coef)
+    better = exact.solution.coef, exact.solution.intercept
+    coef, intercept = choose(comparable & same_data, better, (coef, own.intercept))
+    return own._replace(coef=coef, intercept=intercept)
+
+
+def _intercept_in(context: Context, fit: Fit) -> Array:
+    """The fit's intercept for data that were shifted to save their precision."""
+    origin = (
+        np.zeros(fit.coef.shape[fit.lam.ndim]) if context.X_origin is None else context.X_origin
+    )
+    shifted = context.X_origin is not None or context.y_origin is not None
+    if not shifted:
+        return fit.intercept
+    at_origin = fit.predict(origin[None], offset=0.0)
+    at_origin = jnp.squeeze(at_origin, fit.lam.ndim)
+    return (
+        at_origin
+        if context.y_origin is None
+        else at_origin - cast(context.y_origin, at_origin.dtype)
+    )
 
 
 def refit(
     X: Any, y: Any, fit: Fit, *, relax: Any = 0.0, sample_weight: Any = None, offset: Any = None
 ) -> Fit:
-    """Drop the penalty on the support of a fit, or of each fit of a path.
+    """Drop the penalty on the active subspace of a fit, or of each fit of a path.
 
-    The result is ``relax * fit + (1 - relax) * least squares``. It keeps the fit's intercept,
-    unpenalised columns and bounds, and has the least norm if the support's columns are dependent.
+    That keeps the zeros, the fused segments, the clusters, or the row and column spaces. The
+    result is ``relax * fit + (1 - relax) * unpenalised``, with the fit's loss, intercept and
+    bounds. Least squares on dependent columns has the least norm.
     Its ``objective`` is the mean loss alone, and its ``gap`` is NaN.
 
     On the data of the fit, the support is first made exact. On other rows, as in sample
@@ -161,10 +194,15 @@ def refit(
             f"X and y call for coefficients of shape {task.coef_shape}, "
             f"but the fit's are {fit.coef.shape[fit.lam.ndim :]}"
         )
-    task = task._replace(settings=dataclasses.replace(task.settings, has_free=settings.has_free))
+    task = task._replace(
+        settings=dataclasses.replace(
+            task.settings, has_free=settings.has_free, has_flat=settings.has_flat
+        )
+    )
     relax = shaped("relax", relax, task.dtype, ())
     enforce([relax_rule(relax)])
     given = Estimates(*(getattr(fit, name) for name in Estimates._fields))
+    given = given._replace(intercept=_intercept_in(context, fit))
     stopping = stopping_rule(task, polish=EVERY_FIT)
     estimates = _refit_program(task, given, relax, stopping, model.polished, not fit._is_path)
     report(estimates.status, task, context)

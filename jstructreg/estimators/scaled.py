@@ -29,8 +29,9 @@ from jstructreg.losses import Loss, Squared
 from jstructreg.penalties import Lasso, Penalty
 from jstructreg.penalties.separable import soft_threshold
 from jstructreg.solvers.certificate import Certificate, Status
-from jstructreg.solvers.least_squares import Point, magnitude, rounding
+from jstructreg.solvers.least_squares import magnitude, rounding
 from jstructreg.solvers.level import Condition, Level, find_level, precision
+from jstructreg.solvers.model import Point
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.problem import Problem
 from jstructreg.solvers.refine import Stopping

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jstructreg.backend.rules import enforce, finite, non_negative
-from jstructreg.fitting.grid import Count, Grid
+from jstructreg.fitting.grid import Grid
 from jstructreg.fitting.paths import (
     MAX_STEPS,
     TOL,
@@ -44,12 +44,13 @@ def fit(
     """Minimise ``mean(loss(y, X @ coef + intercept + offset)) + lam * penalty(coef)``.
 
     Args:
-        X: (n, p): an array, or a pandas or polars frame.
+        X: (n, p): an array, or a pandas or polars frame. ``None`` is the identity, with no
+            intercept, which approximates the signal y.
         y: (n,), or (n, q) for several responses. It may be NaN where its weight is 0.
         penalty: Such as ``Lasso()``, ``Ridge()`` or ``ElasticNet(0.5)``.
         lam: The penalty's level; with the Lasso, scikit-learn's ``alpha``.
         init: A ``Fit`` or coefficients for FISTA to start from. Exact methods need none.
-        loss: The loss of one row.
+        loss: Such as ``Squared()``, ``Logistic()`` or ``Quantile(0.9)``.
         intercept: Whether to fit one. It is never penalised.
         sample_weight: (n,): the weights of the mean, which are normalised to sum to 1.
         offset: A known part of the linear predictor: (n,), or the shape of y.
@@ -76,9 +77,7 @@ def fit(
             "init", init.coef if isinstance(init, Fit) else init, task.dtype, task.coef_shape
         )
     enforce([non_negative("lam", lam), finite("init", init)])
-    request = Request(
-        Grid(Count(1), lam[None], zeros=Count(1)), stopping_rule(task, tol, max_steps), init
-    )
+    request = Request(Grid.of_lam(task, lam), stopping_rule(task, tol, max_steps), init)
     estimates = path_program(task, request, single=True)
     report(estimates.status, task, context)
     return Fit.of(estimates, Model.of(task, context), is_path=False)
@@ -144,7 +143,8 @@ def lambda_max(
 ) -> Array:
     """The least lam at which every penalised coefficient is 0; ``inf`` if there is none.
 
-    The arguments are those of ``fit``. Under a transformation, bad input gives NaN.
+    The arguments are those of ``fit``. For a loss with a kink it is an upper bound. Under a
+    transformation, bad input gives NaN.
 
     >>> print(f"{lambda_max([[1.0], [-1.0]], [3.0, -1.0]):.1f}")
     2.0

@@ -22,7 +22,8 @@ from jstructreg.losses import Squared
 from jstructreg.penalties import Lasso, Penalty
 from jstructreg.solvers.certificate import Status, certify
 from jstructreg.solvers.knots import Knots, find_knots
-from jstructreg.solvers.least_squares import Point
+from jstructreg.solvers.least_squares import squared_gauge
+from jstructreg.solvers.model import Point
 from jstructreg.solvers.refine import Solution
 from jstructreg.solvers.term import Term
 
@@ -38,8 +39,8 @@ class _Curve(NamedTuple):
 
     def at(self, lams: Array) -> Estimates:
         points = jax.vmap(self.knots.at)(lams)
-        tol = jnp.asarray(TOL, lams.dtype)
-        certificate = jax.vmap(partial(certify, self.origin, self.term, tol=tol))(points, lams)
+        tol, gauge = jnp.asarray(TOL, lams.dtype), partial(squared_gauge, self.origin)
+        certificate = jax.vmap(partial(certify, gauge, self.term, tol=tol))(points, lams)
         failure = jnp.where(lams < self.knots.lams[-1], Status.MAX_STEPS, Status.PRECISION_LIMIT)
         status = jnp.where(certificate.excess <= 1, Status.CONVERGED, failure).astype("int32")
         n_steps = jnp.sum(self.knots.lams > lams[:, None], axis=1, dtype="int32")
@@ -132,6 +133,8 @@ def exact_path(
     )  # fmt: skip
     if not (penalty.separable and penalty.degree == 1):
         raise ValueError(f"only the Lasso's path is piecewise linear; use jsr.path for {penalty!r}")
+    if task.settings.identity:
+        raise ValueError("with X=None the knots are abs(y) / n; jsr.path gives the exact fits")
     if task.response.y.ndim != 1:
         raise ValueError("exact_path takes y of shape (n,); use jax.vmap for several responses")
     task = task._replace(settings=dataclasses.replace(task.settings, method="homotopy"))

@@ -60,19 +60,27 @@ class Grid(NamedTuple):
         """The default grid is geometric from ``lambda_max``, or spans the spectrum without one."""
         if self.lams is not None:
             return self.lams
-        n, p = problem.model.design.shape
+        design = problem.model.design
+        n, p = design.shape
         top = jnp.where(problem.top > 0, problem.top, 1)
         ends = top, jnp.full_like(top, 1e-2 if n < p else 1e-4)
 
         def from_spectrum(_: Any) -> tuple[Array, Array]:
-            spectrum = problem.spectrum or Spectrum.of(problem.model.design, problem.term)
+            spectrum = problem.spectrum or Spectrum.of(design, problem.term)
             high, low = spectrum.span()
             if n < p:  # near interpolation, a smaller lam is lost in the rounding of the residual
                 low = jnp.maximum(low, RIDGE_MARGIN * 4 * epsilon(high) * high)
-            return high * RIDGE_MARGIN, low / high / RIDGE_MARGIN**2
+            step = problem.model.gauge(problem.null).step
+            return high * RIDGE_MARGIN / step, low / high / RIDGE_MARGIN**2
 
-        if problem.term.penalty.degree != 1:
-            ends = rarely(jnp.isinf(top), from_spectrum, ends)
+        def from_identity(_: Any) -> tuple[Array, Array]:
+            return jnp.full_like(top, RIDGE_MARGIN / n), jnp.full_like(top, RIDGE_MARGIN**-2)
+
+        penalty = problem.term.penalty
+        if penalty.convex and (penalty.degree != 1 or not penalty.has_dual):
+            ends = rarely(
+                jnp.isinf(top), from_identity if design.is_identity else from_spectrum, ends
+            )
         ratio = ends[1] if self.min_ratio is None else self.min_ratio
         return ends[0] * ratio ** np.linspace(0, 1, self.size, dtype=top.dtype)
 

@@ -105,7 +105,8 @@ def path_program(task: Task, request: Request, single: bool = False) -> Estimate
 @jax.jit
 def top_program(task: Task) -> tuple[Array, Array]:
     """``lambda_max``, and whether the input was valid."""
-    plan = plan_for(task, 0)._replace(method="fista")
+    plan = plan_for(task, 0)
+    plan = plan._replace(method="fista") if plan.method == "spectral" else plan
 
     def top(prepared: Prepared, _: None) -> tuple[Array, Array]:
         return jnp.where(prepared.valid, prepared.problem.top, jnp.nan), prepared.valid

@@ -1,21 +1,24 @@
 """The compiled program: from a task to the solvers' problem, and from their solution back."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jstructreg.backend import device
 from jstructreg.backend.arrays import choose, dot
 from jstructreg.backend.batching import Stage, run_stages
 from jstructreg.backend.kernel import fused
 from jstructreg.backend.rules import all_hold
-from jstructreg.design import Centring, Design
-from jstructreg.fitting.task import Columns, Response, Rows, Task
+from jstructreg.design import Centring, Design, Identity, shares
+from jstructreg.fitting.task import Columns, Response, Rows, Settings, Task
+from jstructreg.losses import Loss
 from jstructreg.solvers.certificate import Status
+from jstructreg.solvers.general import General
 from jstructreg.solvers.least_squares import LeastSquares
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.problem import Problem
@@ -44,16 +47,24 @@ class Units(NamedTuple):
     X_mean: Array
     y_mean: Array
     bounds: tuple[Array, Array] | None
+    loss: Loss
 
-    def coef(self, term: Term, solved: Array) -> Array:
-        """On X's scale, still with the columns last."""
+    def coef(self, term: Term, solved: Array) -> tuple[Array, Array]:
+        """Several fits on X's scale, still with the columns last; and their degrees of freedom."""
+        if term.penalty.ties:
+            charged, df = lax.map(term.snapped, solved)
+            return charged * (term.factor / self.scale), df
         coef = solved / self.scale
+        df = jnp.sum(term.active(solved).reshape(len(solved), -1), axis=1, dtype="int32")
         if self.bounds is None:
-            return coef
+            return coef, df
         wall = jnp.where(solved > 0, self.bounds[1], self.bounds[0])
-        return jnp.where(
-            term.blocked(solved, solved) & (solved != 0), wall, jnp.clip(coef, *self.bounds)
-        )
+        at_wall = term.blocked(solved, solved) & (solved != 0)
+        return jnp.where(at_wall, wall, jnp.clip(coef, *self.bounds)), df
+
+    def centre(self, solution: Solution) -> Array:
+        """The prediction of each fit at the columns' means."""
+        return self.y_mean + (0 if solution.intercept is None else solution.intercept)
 
     def solver_coef(self, coef: Array) -> Array:
         """The other way, from (lams, p) or (lams, p, q)."""
@@ -62,12 +73,11 @@ class Units(NamedTuple):
     def estimates(self, term: Term, solved: "Solved") -> Estimates:
         """The user's view of each fit. One with bad input holds no plausible number."""
         lams, solution, status = solved
-        coef = self.coef(term, solution.coef)
-        intercept = self.y_mean - dot(coef, self.X_mean)
+        coef, df = self.coef(term, solution.coef)
+        intercept = self.loss.identified(self.centre(solution) - dot(coef, self.X_mean))
         numbers = [jnp.moveaxis(coef, -1, 1), intercept, *solution.certificate[:2]]
         valid = status != Status.BAD_INPUT
         coef, intercept, objective, gap = (choose(valid, x, jnp.nan) for x in numbers)
-        df = jnp.sum(term.active(solution.coef).reshape(len(lams), -1), axis=1, dtype="int32")
         return Estimates(coef, intercept, lams, objective, gap, status, solution.n_steps, df)
 
 
@@ -92,7 +102,7 @@ class Prepared(NamedTuple):
 class _Shared(NamedTuple):
     """What replicates of the response have in common."""
 
-    design: Design
+    design: Design | Identity
     valid: Array
     term: Any = None
     bounds: Any = None
@@ -110,10 +120,11 @@ def worse(first: Array, second: Array) -> Array:
 
 
 def plan_for(task: Task, n_lams: int) -> Plan:
-    n, p = task.rows.X.shape
+    settings, penalty = task.settings, task.columns.penalty
     plan = Plan(
-        task.settings.method, n, p, task.response.y.size // n, n_lams, task.columns.penalty.degree
-    )
+        settings.method, *task.shape, math.prod(task.coef_shape[1:]), n_lams, penalty.degree,
+        penalty.on(task.shape[1], None, task.dtype).restricts, settings.identity,
+    )  # fmt: skip
     device.require_memory(
         plan.workspace * task.dtype.itemsize // 8,
         "ask for fewer lams, responses or columns at once",
@@ -129,17 +140,20 @@ def run(task: Task, plan: Plan, then: Callable[[Prepared, Any], Any], extra: Any
     settings = task.settings
 
     def make_design(_: None, rows: Rows, uses: int) -> _Shared:
+        if settings.identity:
+            return _Shared(Identity(shares(rows.sample_weight, rows.X)), all_hold(rows.rules()))
         design = Design.of(
             *rows,
             intercept=settings.intercept,
             gram=plan.forms_gram(uses),
             store=plan.stores_design(uses),
         )
+        design = design.with_vectors() if plan.method == "newton" else design
         return _Shared(design, all_hold(rows.rules()) & jnp.all(jnp.isfinite(design.norm)))
 
     def make_term(shared: _Shared, columns: Columns, uses: int) -> _Shared:
         design = shared.design
-        term = _term(design, columns, settings.standardize, settings.has_free)
+        term = _term(design, columns, settings, task.coef_shape)
         spectrum = Spectrum.of(design, term) if plan.method == "spectral" else None
         valid = shared.valid & all_hold(columns.rules())
         return _Shared(design, valid, term, columns.bounds, spectrum)
@@ -148,18 +162,13 @@ def run(task: Task, plan: Plan, then: Callable[[Prepared, Any], Any], extra: Any
     def respond(shared: _Shared, own: tuple[Response, Any]) -> Any:
         response, extra = own
         design = shared.design
-        y = response.counted(design.share).T
-        y = y if response.offset is None else y - response.offset.T
-        columns = jnp.atleast_2d(y).T
-        centring = Centring.of(columns, design.share, settings.intercept)
         valid = shared.valid & all_hold(response.rules(design.share))
-        valid &= _squares_in_range(1 / centring.gain)
-        centred = centring._replace(gain=jnp.ones_like(centring.gain))(columns, design.share)
-        centred = jnp.where(valid, centred, 0).T.reshape(y.shape)
-        problem = Problem.of(LeastSquares.of(design, centred), shared.term, shared.spectrum)
-        units = Units(
-            design.scale, design.centring.mean, centring.mean.reshape(y.shape[:-1]), shared.bounds
-        )
+        if plan.method == "newton":
+            model, y_mean, valid = _general(design, response, valid, settings, plan)
+        else:
+            model, y_mean, valid = _least_squares(design, response, valid, settings)
+        problem = Problem.of(model, shared.term, shared.spectrum)
+        units = Units(design.scale, design.mean, y_mean, shared.bounds, response.loss)
         return then(Prepared(problem, units, valid), extra)
 
     def stage(function: Callable[..., Any]) -> Stage:
@@ -171,15 +180,47 @@ def run(task: Task, plan: Plan, then: Callable[[Prepared, Any], Any], extra: Any
     return run_stages(stages, (task.rows, task.columns, (task.response, extra)), plan.workspace)
 
 
-def _term(design: Design, columns: Columns, standardize: bool, has_free: bool) -> Term:
+def _least_squares(
+    design: Any, response: Response, valid: Array, settings: Settings
+) -> tuple[Any, Array, Array]:
+    """The model, the part of the intercept that it has removed, and whether all is still valid."""
+    y = response.counted(design.share).T
+    y = y if response.offset is None else y - response.offset.T
+    columns = jnp.atleast_2d(y).T
+    centring = Centring.of(columns, design.share, settings.intercept)
+    valid &= _squares_in_range(1 / centring.gain)
+    centred = centring._replace(gain=jnp.ones_like(centring.gain))(columns, design.share)
+    centred = jnp.where(valid, centred, 0).T.reshape(y.shape)
+    return LeastSquares.of(design, centred), centring.mean.reshape(y.shape[:-1]), valid
+
+
+def _general(
+    design: Any, response: Response, valid: Array, settings: Settings, plan: Plan
+) -> tuple[Any, Array, Array]:
+    """The same for any loss. A bad problem gets an offset of NaN, which ends every loop at once."""
+    loss, y = response.loss, jnp.asarray(response.counted(design.share))
+    zeros = jnp.zeros((len(y), *loss.responses(y.shape)), y.dtype)
+    offset = zeros if response.offset is None else (zeros.T + response.offset.T).T
+    intercept = settings.intercept and loss.has_intercept
+    model = General.of(design, loss, y, jnp.where(valid, offset, jnp.nan), intercept, plan.sizes)
+    size = model.base.scales.residual
+    valid &= jnp.isfinite(model.origin.loss) & _squares_in_range(jnp.where(size == 0, 1, size))
+    return model, zeros[0], valid
+
+
+def _term(design: Any, columns: Columns, settings: Settings, shape: tuple[int, ...]) -> Term:
     scale = design.scale
-    penalty = jax.tree.map(lambda leaf: jnp.asarray(leaf, scale.dtype), columns.penalty)
+    penalty = jax.tree.map(jnp.asarray, columns.penalty)
     free = None
-    if has_free:
+    if settings.has_free:
         free = jnp.broadcast_to(penalty.column_weights() == 0, scale.shape)
         free = free if columns.unpenalized is None else free | columns.unpenalized
+    penalty = penalty.on(len(scale), columns.unpenalized, scale.dtype)
+    flat = penalty.subspace(jnp.zeros(shape, scale.dtype)) if settings.has_flat else None
     bounds = jax.tree.map(lambda bound: bound * scale, columns.bounds)
-    return Term(penalty, jnp.ones_like(scale) if standardize else scale, free, bounds)
+    return Term(
+        penalty, jnp.ones_like(scale) if settings.standardize else scale, free, bounds, flat
+    )
 
 
 def _squares_in_range(norm: Array) -> Array:

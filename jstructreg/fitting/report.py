@@ -44,6 +44,8 @@ def warn(
         message += f" {more_steps}"
     if Status.PRECISION_LIMIT in failed:
         message += " Rounding stopped the progress: loosen tol" + _x64_advice(dtype, ", or ") + "."
+    if Status.UNBOUNDED in failed:
+        message += " No finite fit exists, as when classes are separable: penalise every column."
     if Status.SIGMA_FLOOR in failed:
         message += " The residual vanished, so sigma is only a floor: raise lam."
     warnings.warn(message, ConvergenceWarning, stacklevel=_first_frame_outside())

@@ -43,16 +43,18 @@ class Model:
 
     @classmethod
     def of(cls, task: Task, context: Context, polished: bool = False) -> "Model":
+        # Without an intercept there is nothing to carry a shift, and the loss does not feel it.
+        origin = context.X_origin if task.response.loss.has_intercept else None
         return cls(
             task.response.loss,
             task.columns,
-            None if context.X_origin is None else split(context.X_origin, task.dtype),
+            None if origin is None else split(origin, task.dtype),
             None if context.y_origin is None else jnp.asarray(context.y_origin, task.dtype),
             context.names,
             task.settings,
             task.rows.sample_weight is not None,
             context.used_offset,
-            polished or task.settings.method in ("homotopy", "spectral"),
+            polished or task.settings.method in ("homotopy", "spectral", "prox"),
         )
 
 
@@ -66,10 +68,12 @@ class Fit:
         intercept: () or (q,).
         lam: The penalty's level.
         objective: The mean loss plus ``lam`` times the penalty.
-        gap: An upper bound on ``objective`` minus the optimum; NaN at ``lam = 0``.
+        gap: An upper bound on ``objective`` minus the optimum; NaN where there is no dual: at
+            ``lam = 0``, and for Cox, MCP, SCAD and a loss or penalty that gives none.
         status: A ``Status``, as an integer.
         n_steps: The homotopy's knots since the last lam, plus FISTA's steps.
-        df: The number of coefficients that are held neither at 0 nor at a bound.
+        df: The dimension of the active subspace: the coefficients that are held neither at 0 nor
+            at a bound, or else the segments, the clusters, or ``r * (p + q - r)`` at rank r.
         sigma: The noise level that ``scaled_lasso`` estimated; otherwise ``None``.
     """
 
@@ -94,8 +98,11 @@ class Fit:
         if model.X_origin is None:
             return cls(*estimates._replace(intercept=level), None, model, is_path)
         coef = jnp.moveaxis(estimates.coef, estimates.lam.ndim, -1)
-        shifted = estimates._replace(intercept=level - dot(coef, model.X_origin[0]))
-        return cls(*shifted, level, model, is_path)
+        shifted = level - dot(coef, model.X_origin[0])
+        intercept = model.loss.identified(shifted)
+        return cls(
+            *estimates._replace(intercept=intercept), level + (intercept - shifted), model, is_path
+        )
 
     @property
     def converged(self) -> Array:
@@ -118,28 +125,33 @@ class Fit:
         """The linear predictor at new rows, of shape (...batch, lams, rows[, q]).
 
         ``kind="response"`` gives the mean instead. A data frame's columns are matched by name.
+        After a fit with ``X=None``, ``predict(None)`` gives the fitted signal.
         """
         if kind not in ("link", "response"):
             raise ValueError(f"kind must be 'link' or 'response', not {kind!r}")
         if offset is None and self._model.used_offset:
             raise ValueError("this fit used an offset, so predict needs one: pass offset=")
-        X, dtype = self._matched(X), self.coef.dtype
-        responses = self.coef.shape[self.lam.ndim + 1 :]
+        responses, dtype = self.coef.shape[self.lam.ndim + 1 :], self.coef.dtype
         coef = self.coef if responses else self.coef[..., None]
-        origin, level = self._model.X_origin, self._level
-        if origin is None or level is None:
-            rows, level = jnp.asarray(cast(X, dtype)), self.intercept
-        else:
-            rows = jnp.sum(split(X, dtype) - origin[..., None, :], axis=-3)
-            rows = rows[..., None, :, :] if self._is_path else rows
-        eta = jnp.einsum("...np,...pq->...nq", rows, coef, precision="highest")
-        eta += level.reshape(*self.lam.shape, 1, coef.shape[-1])
+        eta = coef if X is None and self._model.settings.identity else self._times(X, coef)
         if offset is not None:
-            offset = shaped("offset", offset, dtype, (len(X),), (len(X), *responses), ())
+            n = eta.shape[-2]
+            offset = shaped("offset", offset, dtype, (n,), (n, *responses), ())
             enforce([finite("offset", offset)])
             eta += offset[:, None] if offset.ndim == 1 else offset
         eta = eta if responses else eta[..., 0]
         return eta if kind == "link" else self.loss.response(eta)
+
+    def _times(self, X: Any, coef: Array) -> Array:
+        """``X @ coef + intercept``, for coefficients with an axis of responses."""
+        X, origin, level = self._matched(X), self._model.X_origin, self._level
+        if origin is None or level is None:
+            rows, level = jnp.asarray(cast(X, coef.dtype)), self.intercept
+        else:
+            rows = jnp.sum(split(X, coef.dtype) - origin[..., None, :], axis=-3)
+            rows = rows[..., None, :, :] if self._is_path else rows
+        eta = jnp.einsum("...np,...pq->...nq", rows, coef, precision="highest")
+        return eta + level.reshape(*self.lam.shape, 1, coef.shape[-1])
 
     def _matched(self, given: Any) -> Numbers:
         """New rows, with their columns in the order of the fit."""

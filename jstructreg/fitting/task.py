@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jstructreg.backend.arrays import is_traced
+from jstructreg.backend.arrays import is_traced, module_of
+from jstructreg.backend.pytrees import as_pytree
 from jstructreg.backend.rules import Rule, enforce, finite, non_negative
 from jstructreg.fitting.convert import (
     Names,
@@ -21,13 +21,14 @@ from jstructreg.fitting.convert import (
 )
 from jstructreg.losses import Loss
 from jstructreg.penalties import Penalty
-from jstructreg.solvers.plan import Method, exact_method, fastest_method
+from jstructreg.solvers.plan import Method, exact_method, fastest_method, iterative_method
 
 
 class Rows(NamedTuple):
     """What the design depends on."""
 
     X: Any
+    """The identity has no columns here."""
     sample_weight: Any
 
     def rules(self) -> Iterator[Rule]:
@@ -58,12 +59,19 @@ class Response(NamedTuple):
         """y, with 0 in the rows that have no weight."""
         if weight is None:
             return self.y
-        module = jnp if is_traced((self.y, weight)) else np
+        module = module_of(self.y, weight)
         return module.where(module.asarray(weight) == 0, 0, module.asarray(self.y).T).T
 
     def rules(self, weight: Any) -> Iterator[Rule]:
-        yield finite("y", self.counted(weight))
+        y = self.counted(weight)
+        counted = (
+            np.ones(len(y), bool) if weight is None else module_of(weight).asarray(weight) != 0
+        )
+        yield from self.loss.rules()
+        yield finite("y", y)
         yield finite("offset", self.offset)
+        yield from self.loss.data_rules(y, counted)
+        yield from self.loss.sample_rules(y, counted)
 
 
 @jax.tree_util.register_static
@@ -76,6 +84,9 @@ class Settings:
     method: Method
     has_free: bool
     """Whether any column could be unpenalised."""
+    has_flat: bool
+    """The same for any other direction."""
+    identity: bool
 
 
 class Task(NamedTuple):
@@ -89,8 +100,14 @@ class Task(NamedTuple):
         return self.rows.X.dtype
 
     @property
+    def shape(self) -> tuple[int, int]:
+        """The design's."""
+        n, p = self.rows.X.shape
+        return n, n if self.settings.identity else p
+
+    @property
     def coef_shape(self) -> tuple[int, ...]:
-        return self.rows.X.shape[1], *self.response.y.shape[1:]
+        return self.shape[1], *self.response.loss.responses(self.response.y.shape)
 
     def refuse_weights(self, what: str) -> None:
         if self.rows.sample_weight is not None:
@@ -130,49 +147,50 @@ def make_task(
     ``exact_supports`` prefers the homotopy to a FISTA that would have to go so far.
     """
     _check_kinds(penalty, loss, intercept=intercept, standardize=standardize)
-    (X, own_names), y = named_array("X", X, names), as_array("y", y)
+    y, identity = as_array("y", y), X is None
+    if identity:
+        if standardize:
+            raise ValueError("X=None has no columns to standardise; pass standardize=False")
+        X, intercept = np.zeros((len(y) if y.ndim else 0, 0), bool), False
+    X, own_names = named_array("X", X, names)
     names = names or own_names
-    if X.ndim != 2:
-        raise ValueError(f"X must be (rows, columns), not {X.shape}; one column is X[:, None]")
-    n, p = X.shape
-    if n == 0 or p == 0:
-        raise ValueError(f"X has no {'rows' if n == 0 else 'columns'}: its shape is {X.shape}")
-    if y.ndim not in (1, 2) or len(y) != n or y.size == 0:
-        raise ValueError(f"y must be ({n},) or ({n}, responses) to match X's rows, not {y.shape}")
+    n, p = _checked_shape(X, y, identity)
+    responses = loss.responses(y.shape)
+    y = loss.encode(y)
     dtype = working_dtype(X, y)
     if sample_weight is not None:
         sample_weight = shaped("sample_weight", sample_weight, dtype, (n,))
     if offset is not None:
-        offset = shaped("offset", offset, None, (n,), y.shape, ())
-    penalty = jax.tree.map_with_path(
-        lambda place, leaf: cast(as_array(f"penalty{jax.tree_util.keystr(place)}", leaf), dtype),
-        penalty,
-    )
-    if jnp.shape(weights := penalty.column_weights()) not in ((), (p,)):
-        raise ValueError(f"penalty.weights must be ({p},), one a column, not {jnp.shape(weights)}")
+        offset = shaped("offset", offset, None, (n,), (n, *responses), ())
+    penalty, loss = _with_arrays("penalty", penalty, dtype), _with_arrays("loss", loss, dtype)
+    penalty.check((p, *responses))
 
     rows = Rows(X, sample_weight)
     columns = Columns(penalty, _mask(unpenalized, p, names), _bounds(bounds, penalty, p, dtype))
     enforce([*rows.rules(), *columns.rules(), *Response(loss, y, offset).rules(sample_weight)])
 
     used_offset = offset is not None
-    if loss.quadratic and isinstance(y, np.ndarray) and isinstance(offset, np.ndarray):
+    if loss.location and isinstance(y, np.ndarray) and isinstance(offset, np.ndarray):
         y, offset = (y.T.astype(float) - offset.T).T, None  # before a cast blurs them
     X_origin = y_origin = None
+    intercept = bool(intercept or not (loss.has_intercept or identity))  # centring is then free
     if intercept:
         row = 0 if sample_weight is None or is_traced(sample_weight) else np.argmax(sample_weight)
-        X_origin, y_origin = far_origin(X, int(row), dtype), far_origin(y, int(row), dtype)
+        X_origin = far_origin(X, int(row), dtype)
+        y_origin = far_origin(y, int(row), dtype) if loss.location else None
     context = Context(X, names, used_offset, X_origin, y_origin)
     X, y = X if X_origin is None else X - X_origin, y if y_origin is None else y - y_origin
 
+    weights, has_flat = penalty.column_weights(), penalty.may_be_flat()
     has_free = unpenalized is not None or is_traced(weights) or not np.all(np.asarray(weights))
-    method = _method(solver, penalty, bounds is not None, n, p)
+    exact = exact_method(loss, penalty, bounds is not None, identity, sample_weight is not None)
+    method = _method(solver, exact, iterative_method(loss, penalty, identity), n, p)
     method = "homotopy" if exact_supports and method == "hybrid" else method
     task = Task(
         rows._replace(X=cast(X, dtype)),
         columns,
         Response(loss, cast(y, dtype), None if offset is None else cast(offset, dtype)),
-        Settings(bool(intercept), bool(standardize), method, has_free),
+        Settings(intercept, bool(standardize), method, has_free or has_flat, has_flat, identity),
     )
     return task, context
 
@@ -188,27 +206,55 @@ def shaped(name: str, values: Any, dtype: np.dtype | None, *shapes: tuple[int, .
     return array if dtype is None else cast(array, dtype)
 
 
+def _checked_shape(X: Numbers, y: Numbers, identity: bool) -> tuple[int, int]:
+    if X.ndim != 2:
+        raise ValueError(f"X must be (rows, columns), not {X.shape}; one column is X[:, None]")
+    if identity and (y.ndim not in (1, 2) or y.size == 0):
+        raise ValueError(f"y must be a signal, (n,) or (n, responses), not {y.shape}")
+    n, p = (len(X), len(X)) if identity else X.shape
+    if n == 0 or p == 0:
+        raise ValueError(f"X has no {'rows' if n == 0 else 'columns'}: its shape is {X.shape}")
+    if y.ndim not in (1, 2) or len(y) != n or y.size == 0:
+        raise ValueError(f"y must be ({n},) or ({n}, responses) to match X's rows, not {y.shape}")
+    return n, p
+
+
+def _with_arrays(name: str, tree: Any, dtype: np.dtype) -> Any:
+    """A penalty or a loss whose numbers are floats of the data's type.
+
+    The integer arrays of a user's own class may be indices, so only weights are converted.
+    """
+
+    def convert(place: tuple, leaf: Any) -> Numbers:
+        where = name + jax.tree_util.keystr(place)
+        array = as_array(where, leaf)
+        is_index = array.ndim > 0 and array.dtype.kind in "biu" and not where.endswith(".weights")
+        return array if is_index else cast(array, dtype)
+
+    return jax.tree.map_with_path(convert, as_pytree(tree))
+
+
 def _check_kinds(penalty: Any, loss: Any, **switches: Any) -> None:
     if not isinstance(penalty, Penalty):
         raise TypeError(f"penalty must be an instance such as jsr.Lasso(), not {penalty!r}")
-    if not isinstance(loss, Loss) or not loss.quadratic:
-        raise TypeError(f"loss must be jsr.Squared(), not {loss!r}")
+    if not isinstance(loss, Loss):
+        raise TypeError(f"loss must be an instance such as jsr.Logistic(), not {loss!r}")
     for name, value in switches.items():
         if not isinstance(value, bool | np.bool_):
             raise TypeError(f"{name} must be True or False, not {value!r}")
 
 
-def _method(solver: str, penalty: Penalty, bounded: bool, n: int, p: int) -> Method:
-    exact = exact_method(penalty, bounded)
+def _method(solver: str, exact: Method | None, iterative: Method, n: int, p: int) -> Method:
     if solver == "auto":
-        return fastest_method(exact, n, p)
+        return iterative if exact is None else fastest_method(exact, n, p)
     if solver == "fista":
-        return "fista"
+        return iterative
     if solver != "exact":
         raise ValueError(f"solver must be 'auto', 'fista' or 'exact', not {solver!r}")
     if exact is None:
         raise ValueError(
-            "solver='exact' exists for the Lasso, and for ridge without bounds; use 'auto'"
+            "solver='exact' exists under the squared loss: for the Lasso, for ridge without "
+            "bounds, and for X=None without weights; use 'auto'"
         )
     return exact
 
@@ -219,7 +265,7 @@ def _mask(unpenalized: Any, p: int, names: Names | None) -> Any:
         return None
     if isinstance(unpenalized, set | frozenset):
         unpenalized = list(unpenalized)
-    module = jnp if is_traced(unpenalized) else np
+    module = module_of(unpenalized)
     chosen = module.atleast_1d(module.asarray(unpenalized))
     if chosen.dtype == bool:
         return shaped("unpenalized, as a mask,", chosen, None, (p,))

@@ -2,6 +2,7 @@
 
 from jstructreg.losses.base import Loss
 from jstructreg.losses.binary import Hinge, Logistic
+from jstructreg.losses.cox import Cox
 from jstructreg.losses.huber import Huber
 from jstructreg.losses.multinomial import Multinomial
 from jstructreg.losses.poisson import Poisson
@@ -10,6 +11,7 @@ from jstructreg.losses.squared import Squared
 
 __all__ = [
     "Absolute",
+    "Cox",
     "Hinge",
     "Huber",
     "Logistic",

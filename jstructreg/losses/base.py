@@ -53,6 +53,10 @@ class Loss(abc.ABC):
         """The mean or probability that the linear predictor stands for."""
         return eta
 
+    def identified(self, intercept: Array) -> Array:
+        """The one to report, of the intercepts that give the same loss. Responses come last."""
+        return intercept if self.has_intercept else jnp.zeros_like(intercept)
+
     def observed(self, y: Array) -> Array:
         """y on the scale of ``response``, such as 0 and 1 for two classes."""
         return y

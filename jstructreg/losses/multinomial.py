@@ -43,6 +43,9 @@ class Multinomial(Loss):
     def response(self, eta: Array) -> Array:
         return jax.nn.softmax(eta)
 
+    def identified(self, intercept: Array) -> Array:
+        return intercept - jnp.mean(intercept, axis=-1, keepdims=True)
+
     def observed(self, y: Array) -> Array:
         return self._is_own(y).astype(jnp.result_type(y, float))
 

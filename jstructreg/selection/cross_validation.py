@@ -101,7 +101,7 @@ def cross_validate(
     request = Request(Grid.of(task, lams, n_lams, lam_min_ratio), stopping)
     model = Model.of(task, context, polished=relax is not None)
 
-    repair = None if relax is None else _repair_program(task, request)
+    repair = None if relax is None else _repair_program(task, request, relax)
     estimates = path_program(task, request) if repair is None else repair.fitted
     if not is_traced(estimates.status) and Status.BAD_INPUT in np.asarray(estimates.status):
         report(estimates.status, task, context)
@@ -195,14 +195,15 @@ def _validation_scores(
 
 
 @jax.jit
-def _repair_program(task: Task, request: Request) -> Repair:
+def _repair_program(task: Task, request: Request, relax: Array) -> Repair:
     plan = plan_for(task, request.grid.size)
 
-    def path(prepared: Prepared, request: Request) -> Repair:
-        then = partial(Repair.of, plan, prepared, request.stopping)
+    def path(prepared: Prepared, own: tuple[Request, Array]) -> Repair:
+        request, relax = own
+        then = partial(Repair.of, plan, prepared, request.stopping, relax)
         return solve_request(plan, prepared, request, then)
 
-    return run(task, plan, path, request)
+    return run(task, plan, path, (request, relax))
 
 
 @jax.jit
@@ -221,7 +222,7 @@ def _tune(
         row = jnp.argmin(
             jnp.min(eligible_scores(grid, worse(repair.refitted.status, status)), axis=1)
         )
-        estimates = repair.relaxed(chosen := relax[row])
+        estimates, chosen = repair.relaxed(row), relax[row]
     valid = (status != Status.BAD_INPUT) & ~jnp.all(jnp.isnan(grid))
     coef, intercept = (choose(valid, x, jnp.nan) for x in estimates[:2])
     status = flagged(worse(estimates.status, status), valid)

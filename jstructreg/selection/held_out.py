@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.backend.arrays import choose, divide, dot
+from jstructreg.backend.arrays import choose, divide
 from jstructreg.estimators.refit import unshrink
 from jstructreg.fitting.paths import Request, solve_request
 from jstructreg.fitting.program import Prepared, Solved, flagged, plan_for, run
@@ -103,10 +103,12 @@ def fold_scores(
     def score(prepared: Prepared, own: tuple) -> tuple[Array, Array]:
         request, truth, relax, rows, weight = own
         design, units = prepared.problem.model.design, prepared.units
-        held_out = design.centring(design.X[rows], jnp.ones_like(weight))
 
         def predict(solved: Solved) -> Array:
-            eta = dot(solved.solution.coef, held_out, transposed=True) + units.y_mean[..., None]
+            eta = (
+                design.at_rows(rows, solved.solution.coef)
+                + units.centre(solved.solution)[..., None]
+            )
             return jnp.moveaxis(eta, -1, 1)
 
         def then(solved: Solved) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """The duality gap and the optimality check, by which every fit is judged."""
 
 import enum
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -8,11 +9,9 @@ from jax import Array
 
 from jstructreg.backend.arrays import divide, epsilon, reduce_together
 from jstructreg.penalties.separable import soft_threshold
-from jstructreg.solvers.least_squares import Point, loss_rounding, magnitude, rounding
+from jstructreg.solvers.model import Gauge, Point
 from jstructreg.solvers.term import Term
-
-FREE_ROUNDING = 16
-"""An unpenalised column counts as solved within this many roundings."""
+from jstructreg.solvers.unpenalised import FREE_ROUNDING
 
 
 class Status(enum.IntEnum):
@@ -34,55 +33,91 @@ class Certificate(NamedTuple):
     gap: Array
     excess: Array
     """The worst ratio of an error to its allowance. The fit has converged when it is at most 1."""
+    unbounded: Array | None = None
+    """None if the loss always has a minimum."""
 
 
-def certify(origin: Point, term: Term, point: Point, lam: Array, tol: Array) -> Certificate:
-    """Judge one point.
-
-    The dual point is the residual, either as it is (which suits a penalty with a finite
-    conjugate) or shrunk until no coefficient would enter (which suits a norm). Each gives a
-    true bound if it is orthogonal to the unpenalised columns. If it is not, only 0 is dual
-    feasible, and the gap is the objective itself.
-    """
-    coef, eps = point.coef, epsilon(point.coef)
-    noise = rounding(origin, coef)
+def certify(
+    measure: Callable[[Point], Gauge], term: Term, point: Point, lam: Array, tol: Array
+) -> Certificate:
+    """Judge one point: by its gap where the loss and the penalty have duals, else by its pull."""
+    gauge, coef, penalty = measure(point), point.coef, term.penalty
+    charge = term.value(coef, lam)
+    objective, eps = point.loss + charge, epsilon(coef)
     pull = term.net_pull(coef, point.pull, lam)
-    clear = soft_threshold(pull, noise)
-    levels = term.entry_levels(clear)
-    overshoot = jnp.abs(clear) * term.factor * (1 - lam / levels)
-    work, level, violation, residual, free_residual = reduce_together(
-        sums=[term.penalised(pull * coef)],
-        maxima=[
-            levels,
-            jnp.where((coef == 0) & (levels > lam), overshoot, 0),
-            jnp.where(jnp.isinf(term.weights()), 0, jnp.abs(pull)),
-            jnp.zeros_like(noise) if term.free is None else jnp.where(term.free, jnp.abs(pull), 0),
-        ],
-    )
+    gap, excess = jnp.full_like(objective, jnp.nan), jnp.zeros_like(objective)
+    enough = jnp.maximum(tol * jnp.abs(objective), 100 * eps * gauge.null_loss)
 
-    penalty = term.value(coef, lam)
-    objective = point.loss + penalty
-    shrink = jnp.minimum(1, divide(lam, level))
-    gap = penalty + jnp.minimum(
-        (1 - shrink) ** 2 * point.loss - shrink * work, term.conjugate(pull, lam) - work
-    )
-    gap = jnp.where(free_residual <= FREE_ROUNDING * noise, gap, objective)
-    # Unpenalised columns that cancel can hide an error below the rounding of their gradient.
-    hidden = 0 if term.free is None else eps * magnitude(origin, coef) ** 2
-    gap = jnp.maximum(gap, 0) + jnp.maximum(loss_rounding(origin, coef), hidden)
-    excess = jnp.maximum(
-        divide(gap, jnp.maximum(tol * objective, 100 * eps * origin.loss)),
-        divide(violation, tol * lam),
-    )
+    if penalty.has_dual:
+        clear = soft_threshold(pull, gauge.noise)
+        levels = term.entry_levels(clear)
+        overshoot = jnp.abs(clear) * term.factor * (1 - lam / levels)
+        work, level, violation, free = reduce_together(
+            sums=[term.penalised(pull * coef)],
+            maxima=[
+                levels,
+                jnp.where((coef == 0) & (levels > lam), overshoot, 0),
+                _unpenalised_pull(term, pull),
+            ],
+        )
+        excess = divide(violation, tol * lam)
+        if penalty.degree == 1 and not penalty.separable:  # its ties are held too
+            floor = 0 if term.top is None else 100 * eps * term.top
+            excess = divide(jnp.maximum(level - lam, 0), jnp.maximum(tol * lam, floor))
 
-    return Certificate(
-        objective,
-        jnp.where(lam > 0, gap, jnp.nan),
-        jnp.where(lam > 0, excess, gradient_excess(origin, coef, residual, tol)),
-    )
+    if penalty.has_dual and penalty.convex and gauge.slack is not None:
+        # The dual point is the residual, as it is (which suits a finite conjugate) or shrunk until
+        # no coefficient would enter (which suits a norm). Each gives a true bound if it is
+        # orthogonal to the unpenalised directions. If it is not, only 0 is dual feasible.
+        shrink = jnp.minimum(1, divide(lam, level))
+        unshrunk = gauge.kink + term.conjugate(pull, lam) - work
+        gap = charge + jnp.fmin(gauge.slack(shrink) - shrink * work, unshrunk)
+        if term.free is None:
+            gap = jnp.maximum(gap, 0) + gauge.loss_noise
+        else:
+            trivial = charge + gauge.slack(jnp.zeros_like(shrink))
+            gap = jnp.where(free <= FREE_ROUNDING * gauge.noise, gap, trivial)
+            # Unpenalised columns that cancel can hide an error below the rounding of their pull.
+            hidden = (
+                eps * (jnp.sqrt(2 * gauge.null_loss) + jnp.sqrt(jnp.sum(coef**2) / gauge.step)) ** 2
+            )
+            gap = jnp.maximum(gap, 0) + jnp.maximum(gauge.loss_noise, hidden)
+        excess = jnp.maximum(excess, divide(gap, enough))
+    else:
+        error = term.majorised(coef, lam).optimality(coef, point.pull, lam, gauge.step)
+        allowed = tol * pull_size(gauge, term, point, lam) + FREE_ROUNDING / 4 * gauge.noise
+        excess = jnp.maximum(excess, jnp.max(divide(error, allowed)))
+        excess = jnp.maximum(excess, divide(gauge.kink, enough))
+
+    largest = jnp.max(jnp.where(jnp.isinf(term.weights()), 0, jnp.abs(pull)))
+    excess = jnp.where(lam > 0, excess, unpenalised_excess(gauge, point, largest, tol))
+    return Certificate(objective, jnp.where(lam > 0, gap, jnp.nan), excess, gauge.unbounded)
 
 
-def gradient_excess(origin: Point, coef: Array, largest_pull: Array, tol: Array) -> Array:
+def unpenalised_excess(gauge: Gauge, point: Point, largest_pull: Array, tol: Array) -> Array:
     """With no penalty there is no dual ball to shrink into, so the gradient decides."""
-    allowed = jnp.maximum(tol / 100 * jnp.sqrt(origin.loss), FREE_ROUNDING * rounding(origin, coef))
-    return divide(largest_pull, allowed)
+    allowed = jnp.maximum(tol / 100 * gauge.pull_scale, FREE_ROUNDING * gauge.noise)
+    floor = 100 * epsilon(point.coef) * gauge.null_loss + gauge.loss_noise
+    return jnp.maximum(divide(largest_pull, allowed), divide(gauge.kink, tol * point.loss + floor))
+
+
+def pull_size(gauge: Gauge, term: Term, point: Point, lam: Array) -> Array:
+    """What an error in each coordinate's pull is measured against: for the Lasso, lam.
+
+    Near ``lambda_max`` that is large, and steps are cheap, so it is capped.
+    """
+    pull = point.pull * term.factor
+    if not term.penalty.convex:
+        size = lam
+    elif term.penalty.separable and term.penalty.has_dual:
+        cap = jnp.minimum(1, divide(lam, term.entry_levels(point.pull)))
+        (size,) = reduce_together([], [pull * jnp.where(cap > 0, cap, 1)])
+    else:
+        (size,) = reduce_together([], [term.penalised(pull)])
+    return jnp.minimum(size / term.factor, 0.05 * gauge.pull_scale)
+
+
+def _unpenalised_pull(term: Term, pull: Array) -> Array:
+    if term.free is None:
+        return jnp.zeros_like(pull)
+    return term.directions().project(pull if term.flat is None else pull * term.balanced()[0])

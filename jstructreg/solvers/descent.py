@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.backend.arrays import choose, epsilon, pick
-from jstructreg.solvers.least_squares import Point, Quadratic
+from jstructreg.solvers.model import Model, Point
 from jstructreg.solvers.refine import Solution, Start, Stopping, refine
 from jstructreg.solvers.term import Term
 
@@ -40,7 +40,7 @@ class Trend(NamedTuple):
 
 
 def descend(
-    model: Quadratic,
+    model: Model,
     term: Term,
     stopping: Stopping,
     trend: Trend,
@@ -57,8 +57,11 @@ def descend(
     def solve(trend: Trend, step_size: Array, lam: Array) -> tuple[Point, Array, Solution]:
         trusted = lam >= trend.lam * (1 - 8 * epsilon(lam))
         start = Start(trend.guess(lam), trend.lam, trusted, step_size, jnp.int32(0))
-        end = refine(model, term, stopping, lam, improve(lam, start))
-        return end.point, end.step_size, end.solution
+        start = improve(lam, start)
+        if term.penalty.convex:
+            end = refine(model, term, stopping, lam, start)
+            return end.point, end.control.step_size, end.solution
+        return _reweighted(model, term, stopping, lam, start)
 
     def advance(state: tuple[Trend, Array], lams: Array) -> tuple[tuple[Trend, Array], Solution]:
         trend, step_size = state
@@ -75,3 +78,18 @@ def descend(
     padded = jnp.pad(lams, (0, -len(lams) % window), mode="edge").reshape(-1, window)
     (trend, _), solutions = lax.scan(advance, (trend, jnp.float32(1)), padded)
     return trend, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: len(lams)], solutions)
+
+
+def _reweighted(
+    model: Model, term: Term, stopping: Stopping, lam: Array, start: Start
+) -> tuple[Point, Array, Solution]:
+    """Solve the majorant at 0, which is the Lasso, and reweight from there.
+
+    The path goes on from the Lasso's point, so a fit does not depend on the lams before it.
+    """
+    lasso = refine(
+        model, term.majorised(jnp.zeros_like(start.point.coef), lam), stopping, lam, start
+    )
+    step_size = lasso.control.step_size
+    onward = Start(lasso.point, lam, jnp.array(True), step_size, lasso.n_steps)
+    return lasso.point, step_size, refine(model, term, stopping, lam, onward).solution

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.backend.arrays import choose, reduce_together
-from jstructreg.solvers.least_squares import Point, Quadratic
+from jstructreg.solvers.model import Product
 from jstructreg.solvers.term import Term
 
 NOISE = 3e-7
@@ -54,17 +54,23 @@ class Outcome(NamedTuple):
 
 
 def fista(
-    model: Quadratic,
+    hessian: Product,
     term: Term,
     lam: Array,
-    start: Point,
+    start: Array,
+    pull: Array,
+    null_loss: Array,
     step_size: Array,
     target: Array,
     budget: Array,
+    safe_step: float,
 ) -> Outcome:
-    """Minimise until no coordinate of the objective's subgradient is above its ``target``."""
+    """Minimise until no coordinate of the objective's subgradient is above its ``target``.
+
+    The term is balanced, ``hessian`` works in float32, and a step of ``safe_step`` always descends.
+    """
     # Moves are measured in a unit that keeps their squares within the range of float32.
-    unit = jnp.where(model.origin.loss > 0, 1e-6 * jnp.sqrt(model.origin.loss), 1)
+    unit = jnp.where(null_loss > 0, 1e-6 * jnp.sqrt(null_loss), 1)
 
     def narrow(values: Array) -> Array:
         return (values * (1 / unit)).astype("float32")
@@ -74,10 +80,10 @@ def fista(
 
     def advance(now: Iterate) -> Iterate:
         t, step = now.step_size, now.step_size.astype(unit.dtype)
-        point = start.coef + step * start.pull + widen(now.ahead.change - t * now.ahead.bend)
+        point = start + step * pull + widen(now.ahead.change - t * now.ahead.bend)
         candidate = term.prox(point, step, lam)
-        change = narrow(candidate - start.coef)
-        new = Move(change, model.rough_hessian(change))
+        change = narrow(candidate - start)
+        new = Move(change, hessian(change))
 
         # s is the proximal step, m the move since the best point, and H the Hessian.
         # Minus a subgradient of the objective at the new point is s / t - H s.
@@ -109,12 +115,11 @@ def fista(
         )
 
     narrow_target = narrow(target)
-    safe_step = 1 / start.coef.shape[-1]  # the columns have unit length
-    zero, still = jnp.float32(0), Move(*[jnp.zeros(start.coef.shape, "float32")] * 2)
+    zero, still = jnp.float32(0), Move(*[jnp.zeros(start.shape, "float32")] * 2)
     step_size = jnp.maximum(step_size, 0.05)
-    first = Iterate(start.coef, still, still, step_size, zero, zero, jnp.int32(0), jnp.array(False))
+    first = Iterate(start, still, still, step_size, zero, zero, jnp.int32(0), jnp.array(False))
     end = lax.while_loop(lambda now: ~now.solved & (now.n_steps < budget), advance, first)
-    best = start.coef + widen(end.best.change)
-    best = jnp.where(jnp.abs(best) < NOISE * jnp.abs(start.coef), 0, best)
+    best = start + widen(end.best.change)
+    best = jnp.where(jnp.abs(best) < NOISE * jnp.abs(start), 0, best)
     coef = jnp.where(end.max_inertia > 0, end.candidate, best)
     return Outcome(coef, end.step_size, end.n_steps, end.solved)

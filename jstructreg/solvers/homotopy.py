@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.backend.arrays import entry, epsilon, least, pick, with_entry
-from jstructreg.solvers.least_squares import Point
+from jstructreg.solvers.model import Point
 from jstructreg.solvers.tableau import Sweep, Tableau
 from jstructreg.solvers.term import Term
 

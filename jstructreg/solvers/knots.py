@@ -8,7 +8,8 @@ from jax import Array, lax
 
 from jstructreg.backend.arrays import epsilon, with_entry
 from jstructreg.solvers import homotopy
-from jstructreg.solvers.least_squares import Point, infer_loss
+from jstructreg.solvers.least_squares import infer_loss
+from jstructreg.solvers.model import Point
 from jstructreg.solvers.problem import Problem
 
 

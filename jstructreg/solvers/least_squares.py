@@ -1,25 +1,23 @@
 """The smooth part of the objective, for the squared loss."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jstructreg.backend.arrays import epsilon, rarely
-from jstructreg.design import Design
 from jstructreg.design.products import sparse_dot
+from jstructreg.solvers.fista import fista
+from jstructreg.solvers.model import Gauge, Point, Product, Progress
+from jstructreg.solvers.spectral import least_squares
+from jstructreg.solvers.term import Term
+from jstructreg.solvers.unpenalised import FREE_ROUNDING, conjugate_gradients
 
-Product = Callable[[Array], Array]
 
-
-class Point(NamedTuple):
-    """Coefficients, with the loss there and its negative gradient."""
-
-    coef: Array
-    pull: Array
-    loss: Array
+class Control(NamedTuple):
+    step_size: Array
 
 
 class Quadratic(NamedTuple):
@@ -43,16 +41,39 @@ class Quadratic(NamedTuple):
         rounded = gram.astype("float32")
         return cls.of(origin, lambda x: sparse_dot(x, gram), lambda x: sparse_dot(x, rounded))
 
+    def gauge(self, point: Point) -> Gauge:
+        return squared_gauge(self.origin, point)
+
+    def begin(self, point: Point, step_size: Array) -> Control:
+        return Control(step_size)
+
+    def improve(
+        self, term: Term, lam: Array, point: Point, control: Control, target: Array, budget: Array
+    ) -> Progress:
+        unit, balanced = term.balanced()
+        rounded = unit.astype("float32")
+        end = fista(
+            lambda change: rounded * self.rough_hessian(rounded * change), balanced, lam,
+            point.coef / unit, point.pull * unit, self.origin.loss, control.step_size,
+            target * unit, budget, safe_step=1 / point.coef.shape[-1],
+        )  # fmt: skip
+        point = self.settled(term, self.evaluate(term.clip(end.coef * unit)))
+        return Progress(point, Control(end.step_size), end.n_steps, end.solved)
+
+    def settled(self, term: Term, point: Point, anchor: Array | None = None) -> Point:
+        """The least loss along the unpenalised directions, and the active ones of ``anchor``."""
+        return _settled(self.hessian, self.gauge, term, point, anchor)
+
 
 class LeastSquares(NamedTuple):
     """``|response - Z @ coef|**2 / 2``, for a centred, weighted response (n,) or (q, n)."""
 
-    design: Design
+    design: Any
     response: Array
     origin: Point
 
     @classmethod
-    def of(cls, design: Design, response: Array) -> "LeastSquares":
+    def of(cls, design: Any, response: Array) -> "LeastSquares":
         pull = design.correlate(response)
         return cls(design, response, Point(jnp.zeros_like(pull), pull, jnp.sum(response**2) / 2))
 
@@ -72,6 +93,25 @@ class LeastSquares(NamedTuple):
         points = jax.vmap(self.quadratic().evaluate)(coef)
         return rarely(self.cancels(coef), lambda _: jax.vmap(self.evaluate)(coef), points)
 
+    def losses(self, coef: Array, intercept: None) -> Array:
+        return self.evaluate_all(coef).loss
+
+    def gauge(self, point: Point) -> Gauge:
+        gauge = squared_gauge(self.origin, point)
+        if not self.design.is_identity:
+            return gauge
+        size = self.design.reach(self.response) + self.design.reach(point.coef)
+        return gauge._replace(noise=2 * epsilon(size) * size)
+
+    def settled(self, term: Term, point: Point, anchor: Array | None = None) -> Point:
+        return _settled(self.design.gram_times, self.gauge, term, point, anchor)
+
+    def unpenalised(self, term: Term, included: Array) -> Point:
+        """The fit of least norm on the included columns."""
+        return self.evaluate(
+            least_squares(self.design.matrix, term.factor, included, self.response)
+        )
+
     def cancels(self, coef: Array) -> Array:
         """Whether any of these is so large that the Gram matrix would lose too many digits."""
         sizes = jax.vmap(magnitude, (None, 0))(self.origin, coef)
@@ -83,6 +123,24 @@ class LeastSquares(NamedTuple):
         return (
             model._replace(evaluate=self.evaluate) if precise or not design.prefers_gram else model
         )
+
+
+def _settled(
+    hessian: Product,
+    gauge: Callable[[Point], Gauge],
+    term: Term,
+    point: Point,
+    anchor: Array | None,
+) -> Point:
+    if term.free is None and anchor is None:
+        return point
+    unit, balanced = term.balanced()
+    end = conjugate_gradients(
+        lambda change: unit * hessian(unit * change), balanced, term.directions(anchor),
+        point.coef / unit, point.pull * unit,
+        lambda coef: FREE_ROUNDING / 4 * gauge(point._replace(coef=coef * unit)).noise,
+    )  # fmt: skip
+    return infer_loss(point, end.coef * unit, end.pull / unit)
 
 
 def infer_loss(known: Point, coef: Array, pull: Array) -> Point:
@@ -101,10 +159,17 @@ def rounding(origin: Point, coef: Array) -> Array:
     return 2 * epsilon(coef) * magnitude(origin, coef)
 
 
-def loss_rounding(origin: Point, coef: Array) -> Array:
-    """The same for the loss. Past the limit, it must have been evaluated from the residual."""
-    size = magnitude(origin, coef)
-    return epsilon(coef) * size * jnp.minimum(size, _gram_limit(origin))
+def squared_gauge(origin: Point, point: Point) -> Gauge:
+    """Past the Gram matrix's limit, the loss must have been evaluated from the residual."""
+    size = magnitude(origin, point.coef)
+    return Gauge(
+        origin.loss,
+        jnp.sqrt(origin.loss),
+        1.0,
+        rounding(origin, point.coef),
+        epsilon(size) * size * jnp.minimum(size, _gram_limit(origin)),
+        lambda shrink: (1 - shrink) ** 2 * point.loss,
+    )
 
 
 def _gram_limit(origin: Point) -> Array:

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jstructreg.backend.arrays import choose, epsilon, pick
 from jstructreg.solvers.certificate import certify
 from jstructreg.solvers.descent import Trend
-from jstructreg.solvers.least_squares import Point
+from jstructreg.solvers.model import Point
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.problem import Problem
 from jstructreg.solvers.refine import Solution, Stopping
@@ -28,6 +28,9 @@ class Condition(NamedTuple):
     guess: Array
     lowest: Array
     may_be_zero: bool
+    jumps: bool = False
+    """Whether the fit may jump at the root, as under a kinked loss. The surplus must then be a
+    constant less the penalty."""
 
 
 class Level(NamedTuple):
@@ -40,14 +43,17 @@ class Level(NamedTuple):
     def top(cls, problem: Problem, stopping: Stopping) -> "Level":
         model, term, _, null, top = problem
         finite = jnp.minimum(top, jnp.finfo(top.dtype).max ** 0.75)
-        certificate = certify(model.origin, term, null, finite, stopping.tol)
-        return cls(Trend.at_rest(top, null), Solution(null.coef, certificate, jnp.int32(0)))
+        certificate = certify(model.gauge, term, null, finite, stopping.tol)
+        solution = Solution(null.coef, certificate, jnp.int32(0), null.intercept)
+        return cls(Trend.at_rest(top, null), solution)
 
 
 class _Search(NamedTuple):
     above: Level
     below: Array
     """The largest lam that is known to be too small, or -1."""
+    beyond: Point | None
+    """The fit there, if it may be needed."""
     trial: Array
     last: Array
     last_surplus: Array
@@ -68,7 +74,7 @@ def find_level(
 
     Each trial is solved from the nearest lam above the root, as the homotopy needs.
     """
-    surplus, power, guess, lowest, may_be_zero = condition
+    surplus, power, guess, lowest, may_be_zero, jumps = condition
 
     def attempt(now: _Search) -> _Search:
         lam, rest = now.trial, Trend.at_rest(*now.above.trend[:2])
@@ -91,7 +97,14 @@ def find_level(
 
         closed = bracketed & (below >= upper * (1 - precision(lam)))
         done = (jnp.abs(value) <= allowed) | closed | (lam <= lowest) | jnp.isnan(value)
-        return _Search(above, below, trial, lam, value, n_steps, now.trials + 1, done)
+        beyond = choose(is_above, now.beyond, trend.point) if jumps else None
+        if beyond is not None:
+            crossing = _crossing(problem, above.trend.point, beyond)
+            trial = jnp.where(bracketed, jnp.clip(crossing, below, upper), trial)
+            objective = found.solution.certificate.objective
+            chord = now.above.trend.point.loss + problem.term.value(now.above.trend.point.coef, lam)
+            done |= (now.below >= 0) & (chord - objective <= precision(lam) * objective)
+        return _Search(above, below, beyond, trial, lam, value, n_steps, now.trials + 1, done)
 
     trend, zero = start.trend, jnp.int32(0)
     value, allowed = surplus(trend.lam, trend.point)
@@ -100,12 +113,38 @@ def find_level(
     trial = jnp.where((trial < trend.lam) & (trial > STRIDE * guess), trial, guess)
     done = ~(value > allowed) | (trend.lam <= lowest)
     below = -jnp.ones_like(lowest)
-    first = _Search(start, below, jnp.maximum(trial, lowest), trend.lam, value, zero, zero, done)
+    beyond = trend.point if jumps else None
+    first = _Search(
+        start, below, beyond, jnp.maximum(trial, lowest), trend.lam, value, zero, zero, done
+    )
     end = lax.while_loop(lambda now: ~now.done & (now.trials < MAX_TRIALS), attempt, first)
 
     found = end.above
     trend = choose(found.trend.lam < trend.lam, trend.extend(*found.trend[:2]), trend)
-    return Level(trend, found.solution._replace(n_steps=end.n_steps))
+    level = Level(trend, found.solution._replace(n_steps=end.n_steps))
+    if end.beyond is None:
+        return level
+    return choose(end.below >= 0, _between(problem, stopping, condition, end), level)
+
+
+def _crossing(problem: Problem, first: Point, second: Point) -> Array:
+    """The lam at which two fits have the same objective. If none is better there, it is a jump."""
+    charges = [problem.term.value(point.coef, 1.0) for point in (first, second)]
+    return (first.loss - second.loss) / (charges[1] - charges[0])
+
+
+def _between(problem: Problem, stopping: Stopping, condition: Condition, end: _Search) -> Level:
+    """The mixture of the fits on each side of a jump that meets the condition."""
+    model, lam, above, beyond = problem.model, end.last, end.above.trend.point, end.beyond
+    assert beyond is not None
+    near, far = (condition.surplus(lam, point)[0] for point in (above, beyond))
+    point = model.mixture(above, beyond, jnp.clip(near / (near - far), 0, 1))
+    dual = choose(lam == end.below, beyond, above)  # that of the last trial, which was at this lam
+    rows = dual.rows._replace(fitted=point.rows.fitted, intercept=point.intercept)
+    point = point._replace(pull=dual.pull, rows=rows)
+    certificate = certify(model.gauge, problem.term, point, lam, stopping.tol)
+    solution = Solution(point.coef, certificate, end.n_steps, point.intercept)
+    return Level(Trend.at_rest(lam, point), solution)
 
 
 def _secant(first: Array, first_value: Array, second: Array, value: Array, power: int) -> Array:

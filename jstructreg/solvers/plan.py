@@ -4,16 +4,29 @@ import math
 from typing import Literal, NamedTuple
 
 from jstructreg.backend import device
+from jstructreg.losses import Loss
 from jstructreg.penalties import Penalty
 
-Method = Literal["fista", "homotopy", "hybrid", "spectral"]
-"""The hybrid takes FISTA down the Lasso's path, and turns to the homotopy if that gets slow."""
+Method = Literal["fista", "homotopy", "hybrid", "spectral", "prox", "newton"]
+"""The hybrid takes FISTA down the Lasso's path, and turns to the homotopy if that gets slow.
+Newton's method runs FISTA on a new quadratic in each round."""
 
 SMALL_GRAM = 1024
 """A Gram matrix this wide is cheap enough to form even when it is larger than X."""
 
 
-def exact_method(penalty: Penalty, bounded: bool) -> Method | None:
+def iterative_method(loss: Loss, penalty: Penalty, identity: bool) -> Method:
+    """Plain FISTA needs one quadratic and one penalty for the whole path."""
+    return "fista" if loss.quadratic and penalty.convex and not identity else "newton"
+
+
+def exact_method(
+    loss: Loss, penalty: Penalty, bounded: bool, identity: bool, weighted: bool
+) -> Method | None:
+    if not (loss.quadratic and penalty.convex):
+        return None
+    if identity:
+        return None if weighted else "prox"
     if penalty.separable and penalty.degree == 1:
         return "homotopy"
     if penalty.separable and penalty.degree == 2 and not bounded:
@@ -21,12 +34,12 @@ def exact_method(penalty: Penalty, bounded: bool) -> Method | None:
     return None
 
 
-def fastest_method(exact: Method | None, n: int, p: int) -> Method:
+def fastest_method(exact: Method, n: int, p: int) -> Method:
     """The exact methods cost the cube of the rank, so FISTA overtakes them on large problems."""
     if exact == "homotopy":
         small = min(n, p) <= (SMALL_GRAM if p <= SMALL_GRAM else 400)
         return exact if small else "hybrid" if device.on_cpu() else "fista"
-    return exact if exact is not None and min(n, p) <= 2048 else "fista"
+    return exact if exact == "prox" or min(n, p) <= 2048 else "fista"
 
 
 class Plan(NamedTuple):
@@ -37,15 +50,20 @@ class Plan(NamedTuple):
     n_lams: int
     degree: int | None
     """The penalty's. A norm keeps at most about n columns, and ridge keeps all."""
+    restricts: bool = True
+    """Whether the penalty allows a working set."""
+    identity: bool = False
 
     @property
     def is_exact(self) -> bool:
-        return self.method in ("homotopy", "spectral")
+        return self.method in ("homotopy", "spectral", "prox")
 
     @property
     def workspace(self) -> int:
         """Roughly the bytes that one path needs, in float64."""
-        rank = min(self.n, self.p)
+        if self.identity:
+            return 8 * self.p * self.responses * (4 * self.n_lams + 20)
+        rank = 0 if self.method == "newton" else min(self.n, self.p)
         return 8 * (2 * self.p * (self.n + 2 * self.responses * self.n_lams) + 4 * rank**2)
 
     @property
@@ -61,9 +79,18 @@ class Plan(NamedTuple):
     @property
     def slots(self) -> int:
         """The size of the working set; 0 for none, where dense products are no dearer."""
-        if self.method == "fista" and (self.degree == 2 or not device.on_cpu()):
-            return 0
-        return self.support_room
+        return 0 if self.method == "fista" and not self._gains_by_zeros else self.support_room
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Those of the working sets of a Newton step. Each costs compilation."""
+        least = max(48, min(self.n, self.p) // 2 // 16 * 16)
+        sizes = (size for size in (least, 3 * least, 9 * least) if size <= 0.6 * self.p)
+        return tuple(sizes) if self._gains_by_zeros and not self.identity else ()
+
+    @property
+    def _gains_by_zeros(self) -> bool:
+        return self.restricts and self.degree != 2 and device.on_cpu()
 
     @property
     def support_room(self) -> int:
@@ -79,7 +106,9 @@ class Plan(NamedTuple):
 
     def forms_gram(self, uses: int) -> bool:
         """Whether the whole Gram matrix repays its cost over ``uses`` paths."""
-        if self.p > max(SMALL_GRAM, 2 * self.n) or self.n_lams == 0 or self.method == "hybrid":
+        if self.p > max(SMALL_GRAM, 2 * self.n) or self.n_lams == 0:
+            return False
+        if self.method in ("hybrid", "newton"):
             return False
         fits = uses * self.n_lams * self.responses
         if self.method == "spectral":  # it would serve only to evaluate each fit
@@ -88,5 +117,7 @@ class Plan(NamedTuple):
 
     def stores_design(self, uses: int) -> bool:
         """Whether the centred X is needed for more than one product."""
+        if self.method == "newton":
+            return False
         only_gram = self.forms_gram(uses) and self.p < 2 * self.n and self.method != "spectral"
         return uses > 1 or not (only_gram or self.n_lams == 0)

@@ -1,19 +1,20 @@
 """A loss and a penalty together, with the two ends of their path."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jstructreg.backend.arrays import choose, rarely
-from jstructreg.solvers.least_squares import LeastSquares, Point, rounding
-from jstructreg.solvers.spectral import Spectrum, least_squares
+from jstructreg.solvers.model import Point
+from jstructreg.solvers.spectral import Spectrum
 from jstructreg.solvers.term import Term
-from jstructreg.solvers.unpenalised import settle
 
 
 class Problem(NamedTuple):
-    model: LeastSquares
+    model: Any
+    """``LeastSquares``, or ``General`` if the plan is Newton's method."""
     term: Term
     spectrum: Spectrum | None
     null: Point
@@ -22,11 +23,13 @@ class Problem(NamedTuple):
     """The least lam at which the null fit is optimal."""
 
     @classmethod
-    def of(cls, model: LeastSquares, term: Term, spectrum: Spectrum | None) -> "Problem":
-        null = settle(model.quadratic(), term, model.origin)
+    def of(cls, model: Any, term: Term, spectrum: Spectrum | None) -> "Problem":
+        null = model.settled(term, model.origin)
         pull = term.net_pull(null.coef, null.pull, 0.0)
-        pull = jnp.where(jnp.abs(pull) > 4 * rounding(model.origin, null.coef), pull, 0)
-        return cls(model, term, spectrum, null, jnp.max(term.entry_levels(pull)))
+        audible = jnp.abs(pull) > 4 * model.gauge(null).noise
+        audible = audible if term.penalty.separable else jnp.any(term.penalised(audible))
+        top = jnp.max(term.entry_levels(jnp.where(audible, pull, 0)))
+        return cls(model, term._replace(top=top), spectrum, null, top)
 
 
 class FarEnd(NamedTuple):
@@ -45,9 +48,7 @@ class FarEnd(NamedTuple):
         reach = jnp.where(idle, jnp.inf, jnp.zeros_like(least_lam))
 
         def solve(_: Point) -> Point:
-            included = jnp.isfinite(weights) & (model.design.norm > 0)
-            coef = least_squares(model.design.matrix, term.factor, included, model.response)
-            return model.evaluate(coef)
+            return model.unpenalised(term, jnp.isfinite(weights) & (model.design.norm > 0))
 
         point = rarely(least_lam <= reach, solve, problem.null)
         return cls(point, jnp.where(jnp.all(term.clip(point.coef) == point.coef), reach, -1))
@@ -56,5 +57,5 @@ class FarEnd(NamedTuple):
         """This fit at the lams that it answers, and the given point at others."""
         if self.point is None:
             return point
-        own = self.point if lam.ndim == 0 else Point(*(x[None] for x in self.point))
+        own = self.point if lam.ndim == 0 else jax.tree.map(lambda x: x[None], self.point)
         return choose(lam <= self.reach, own, point)

@@ -1,26 +1,25 @@
-"""Rounds of FISTA at one lam, until the certificate holds."""
+"""Rounds of steps at one lam, until the certificate holds."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.backend.arrays import divide, rarely, reduce_together
-from jstructreg.solvers.certificate import Certificate, Status, certify
-from jstructreg.solvers.fista import fista
-from jstructreg.solvers.least_squares import LeastSquares, Point, Quadratic, rounding
+from jstructreg.backend.arrays import rarely
+from jstructreg.solvers.certificate import Certificate, Status, certify, pull_size
+from jstructreg.solvers.least_squares import LeastSquares, Quadratic
+from jstructreg.solvers.model import Model, Point
 from jstructreg.solvers.term import Term
-from jstructreg.solvers.unpenalised import settle
 
 ROUND_STEPS = 2000
 CONTINUATION = 0.25
 """A round lowers lam by at most this factor, so a cold start walks down to a small lam."""
 POLISH = 1e-10
 """A small gap alone can leave the support wrong; a residual this small leaves it exact."""
-PATIENCE = 4
-"""Rounds that FISTA may finish without improving the certificate before rounding is blamed."""
+PATIENCE = 50
+"""Rounding is blamed after four times this many rounds without gain, or four that met their aim."""
 
 
 class Stopping(NamedTuple):
@@ -53,11 +52,16 @@ class Solution(NamedTuple):
     coef: Array
     certificate: Certificate
     n_steps: Array
+    intercept: Array | None = None
+    """On the centred columns; None where centring has removed it."""
 
     def status(self, stopping: Stopping) -> Array:
         spent = self.n_steps >= stopping.max_steps
         failure = jnp.where(spent, Status.MAX_STEPS, Status.PRECISION_LIMIT)
-        return jnp.where(self.certificate.excess <= 1, Status.CONVERGED, failure).astype("int32")
+        status = jnp.where(self.certificate.excess <= 1, Status.CONVERGED, failure)
+        if self.certificate.unbounded is not None:
+            status = jnp.where(self.certificate.unbounded, Status.UNBOUNDED, status)
+        return status.astype("int32")
 
 
 class Round(NamedTuple):
@@ -67,7 +71,7 @@ class Round(NamedTuple):
     level: Array
     accuracy: Array
     """FISTA's target, relative to the pull. It tightens whenever it proves too loose."""
-    step_size: Array
+    control: Any
     best: Array
     stalls: Array
     trusted: Array
@@ -75,51 +79,60 @@ class Round(NamedTuple):
 
     @property
     def solution(self) -> Solution:
-        return Solution(self.point.coef, self.certificate, self.n_steps)
+        return Solution(self.point.coef, self.certificate, self.n_steps, self.point.intercept)
 
 
-def refine(model: Quadratic, term: Term, stopping: Stopping, lam: Array, start: Start) -> Round:
-    """Take a start to a certified fit, or as near as the steps and the precision allow."""
+def refine(model: Model, term: Term, stopping: Stopping, lam: Array, start: Start) -> Round:
+    """Take a start to a certified fit, or as near as the steps and the precision allow.
+
+    A penalty that is not convex is replaced in each round by its majorant at the last point.
+    """
     tol, max_steps, _ = stopping
     aim = stopping.accuracy(start.point.coef)
 
     def one_round(now: Round) -> Round:
         level = jnp.where(lam > 0, jnp.maximum(lam, CONTINUATION * now.level), 0)
         accuracy = jnp.where(level > lam, jnp.maximum(now.accuracy, 1e-2), now.accuracy)
-        wanted = accuracy * _pull_size(model, term, now.point, level)
-        noise = rounding(model.origin, now.point.coef)
+        gauge = model.gauge(now.point)
+        wanted = accuracy * pull_size(gauge, term, now.point, level)
         budget = jnp.where(now.trusted, 0, jnp.minimum(max_steps - now.n_steps, ROUND_STEPS))
-        end = fista(model, term, level, now.point, now.step_size, wanted + noise, budget)
+        convex = term.majorised(now.point.coef, level)
+        end = model.improve(convex, level, now.point, now.control, wanted + gauge.noise, budget)
 
-        point = settle(model, term, model.evaluate(term.clip(end.coef)))
-        certificate = certify(model.origin, term, point, lam, tol)
+        certificate = certify(model.gauge, term, end.point, lam, tol)
         excess, n_steps = certificate.excess, now.n_steps + end.n_steps
         fell_short = end.solved & (level == lam)
-        at_rounding = ~now.trusted & (level == lam) & jnp.all(noise > wanted)
-        stalls = jnp.where(excess < 0.9 * now.best, 0, now.stalls + (fell_short | at_rounding))
+        at_rounding = ~now.trusted & (level == lam) & jnp.all(gauge.noise > wanted)
+        gained = excess < 0.9 * now.best
+        if not term.penalty.convex or end.point.rows is not None:  # one round was never to do it
+            falling = certificate.objective < now.certificate.objective - gauge.loss_noise
+            fell_short, at_rounding = fell_short & ~falling, at_rounding & end.solved & ~falling
+            gained |= falling
+        stalls = jnp.where(gained, 0, now.stalls + 1 + PATIENCE * (fell_short | at_rounding))
         unpolished = (aim < tol) & ((end.n_steps > 1) | (level > lam))
+        unfinished = (excess > 1) | unpolished | jnp.logical_not(end.whole)
         return Round(
-            point,
+            end.point,
             certificate,
             n_steps,
             jnp.where(now.trusted, now.level, level),
             now.accuracy
             * jnp.where(fell_short & (excess > 1), jnp.clip(0.5 / excess, 0.1, 0.5), 1),
-            end.step_size,
+            end.control,
             jnp.minimum(now.best, excess),
             stalls,
             jnp.array(False),
-            ((excess > 1) | unpolished) & (n_steps < max_steps) & (stalls < PATIENCE),
+            unfinished & (n_steps < max_steps) & (stalls < 4 * PATIENCE) & ~_escaped(certificate),
         )
 
     unknown = jnp.full_like(lam, jnp.inf)
     first = Round(
         start.point,
-        Certificate(unknown, unknown, unknown),
+        Certificate(unknown, unknown, unknown, model.gauge(start.point).unbounded),
         start.n_steps,
         jnp.where(jnp.isinf(start.level), lam, start.level),
         aim,
-        start.step_size,
+        model.begin(start.point, start.step_size),
         unknown,
         jnp.int32(0),
         start.trusted,
@@ -128,14 +141,8 @@ def refine(model: Quadratic, term: Term, stopping: Stopping, lam: Array, start: 
     return lax.while_loop(lambda now: now.pending, one_round, first)
 
 
-def _pull_size(model: Quadratic, term: Term, point: Point, lam: Array) -> Array:
-    """What an error in each coordinate's pull is measured against: for the Lasso, lam.
-
-    Near ``lambda_max`` that is large, and steps are cheap, so it is capped.
-    """
-    cap = jnp.minimum(1, divide(lam, term.entry_levels(point.pull)))
-    (size,) = reduce_together([], [point.pull * term.factor * jnp.where(cap > 0, cap, 1)])
-    return jnp.minimum(size / term.factor, 0.05 * jnp.sqrt(model.origin.loss))
+def _escaped(certificate: Certificate) -> Array:
+    return jnp.array(False) if certificate.unbounded is None else certificate.unbounded
 
 
 def confirm(
@@ -156,7 +163,7 @@ def confirm(
     ``guessed`` points get a step in any case, and ``excused`` ones none. None gets more than
     ``more_steps``.
     """
-    certificates = jax.vmap(partial(certify, model.origin, term, tol=stopping.tol))(points, lams)
+    certificates = jax.vmap(partial(certify, model.gauge, term, tol=stopping.tol))(points, lams)
     pending = (guessed | ~(certificates.excess <= 1)) & jnp.logical_not(excused)
 
     def mend(

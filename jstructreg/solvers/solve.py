@@ -2,9 +2,10 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jstructreg.backend.arrays import choose, pick, rarely
+from jstructreg.solvers.certificate import certify
 from jstructreg.solvers.descent import Trend, descend
 from jstructreg.solvers.homotopy import walk_responses
 from jstructreg.solvers.least_squares import Quadratic
@@ -25,9 +26,14 @@ def solve(
     """Solve at falling lams, going on from the ``trend`` that an earlier call returned."""
     model, term, spectrum, null, top = problem
     design = model.design
-    far_end = FarEnd.of(problem, lams[-1], may_be_zero)
     start = trend or Trend.at_rest(top, null)
+    if plan.method == "prox":
+        return _by_prox(problem, stopping, start, lams)
 
+    far_end = FarEnd.of(problem, lams[-1], may_be_zero)
+    if plan.method == "newton":
+        stopping = stopping.unless(model.gauge(null).unbounded)
+        return _descend(problem, plan, far_end, stopping, start, lams)
     if plan.method != "spectral" and design.gram is None and plan.slots:
         return on_working_set(problem, plan, far_end, stopping, start, lams)
 
@@ -40,7 +46,7 @@ def solve(
         found = _descend(problem, plan, far_end, stopping, start, lams)
         if design.gram is None:
             return found
-        coef, _, n_steps = found[1]
+        coef, n_steps = found[1].coef, found[1].n_steps
         return rarely(model.cancels(coef), lambda _: certified(coef, n_steps), found)
 
     if plan.method == "spectral":
@@ -65,11 +71,28 @@ def _descend(
         point = far_end.replace(lam, start.point)
         return start._replace(point=point, trusted=start.trusted | (lam <= far_end.reach))
 
-    if gram is None or plan.window > 1:
-        quadratic, window = model.quadratic(), plan.dense_window
+    if plan.method == "newton":
+        own, window = model, 1
+    elif gram is None or plan.window > 1:
+        own, window = model.quadratic(), plan.dense_window
     else:
-        quadratic, window = Quadratic.of_gram(model.origin, gram), 1
-    return descend(quadratic, problem.term, stopping, trend, lams, window, improve)
+        own, window = Quadratic.of_gram(model.origin, gram), 1
+    return descend(own, problem.term, stopping, trend, lams, window, improve)
+
+
+def _by_prox(
+    problem: Problem, stopping: Stopping, trend: Trend, lams: Array
+) -> tuple[Trend, Solution]:
+    """With the identity for a design, each fit is one prox of the response."""
+    model, term = problem.model, problem.term
+
+    def one(trend: Trend, lam: Array) -> tuple[Trend, Solution]:
+        coef = term.balanced()[1].prox(model.response, 1.0, lam)
+        point = model.evaluate(coef)
+        certificate = certify(model.gauge, term, point, lam, stopping.tol)
+        return trend.extend(lam, point), Solution(coef, certificate, jnp.int32(1))
+
+    return lax.scan(one, trend, lams)
 
 
 def warm_start(problem: Problem, plan: Plan, lam: Array, coef: Array) -> Trend | None:

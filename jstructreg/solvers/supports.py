@@ -8,13 +8,14 @@ from jax import Array, lax
 
 from jstructreg.backend.arrays import choose, entry, epsilon, least, rarely, with_entry
 from jstructreg.design import Block
-from jstructreg.solvers.certificate import gradient_excess
-from jstructreg.solvers.least_squares import Point
+from jstructreg.solvers.certificate import unpenalised_excess
+from jstructreg.solvers.model import Point
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.problem import Problem
 from jstructreg.solvers.refine import Start, Stopping, refine
 from jstructreg.solvers.spectral import least_squares
 from jstructreg.solvers.tableau import Tableau
+from jstructreg.solvers.unpenalised import free_pull
 
 
 class Projections(NamedTuple):
@@ -143,10 +144,29 @@ def support_of(problem: Problem, coef: Array) -> Array:
     return support & (problem.model.design.norm > 0)
 
 
-def refit_supports(
+def refit_subspaces(
     problem: Problem, plan: Plan, stopping: Stopping, coef: Array
 ) -> tuple[Point, Array]:
-    """The unpenalised fit on the support of each ``coef``, within the bounds, and its excess."""
+    """The unpenalised fit on the active subspace of each ``coef``, in bounds, and its excess."""
+    model, term = problem.model, problem.term
+    if plan.method != "newton" and not (term.penalty.ties or plan.identity):
+        return _refit_supports(problem, plan, stopping, coef)
+
+    def one(anchor: Array) -> tuple[Point, Array]:
+        start = model.evaluate(anchor)
+        point = model.settled(term, start, anchor)
+        point = model.evaluate(point.coef) if point.rows is None else point
+        unit, balanced = term.balanced()
+        left = free_pull(balanced, term.directions(anchor), point.coef / unit, point.pull * unit)
+        largest = jnp.max(jnp.abs(left))
+        return point, unpenalised_excess(model.gauge(point), point, largest, stopping.tol)
+
+    return lax.map(one, coef)
+
+
+def _refit_supports(
+    problem: Problem, plan: Plan, stopping: Stopping, coef: Array
+) -> tuple[Point, Array]:
     model, term = problem.model, problem.term
     supports = support_of(problem, coef)
 
@@ -170,8 +190,11 @@ def refit_supports(
     if (bounds := term.bounds) is None:
         pull = jnp.where(supports, points.pull, 0)
         largest = jnp.max(jnp.abs(pull).reshape(len(pull), -1), axis=1)
-        excess = jax.vmap(gradient_excess, (None, 0, 0, None))
-        return points, excess(model.origin, points.coef, largest, stopping.tol)
+
+        def excess(point: Point, largest: Array) -> Array:
+            return unpenalised_excess(model.gauge(point), point, largest, stopping.tol)
+
+        return points, jax.vmap(excess)(points, largest)
 
     def confine(own: tuple[Point, Array, Array]) -> tuple[Point, Array]:
         point, support, inside = own

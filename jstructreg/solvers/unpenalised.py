@@ -1,48 +1,55 @@
-"""Exact minimisation over the unpenalised columns, which makes the residual dual feasible."""
+"""Exact minimisation of a quadratic along directions that the penalty is not charged for."""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.solvers.certificate import FREE_ROUNDING
-from jstructreg.solvers.least_squares import Point, Quadratic, infer_loss, rounding
-from jstructreg.solvers.term import Term
+from jstructreg.solvers.model import Product
+from jstructreg.solvers.term import Directions, Term
+
+FREE_ROUNDING = 16
+"""An unpenalised direction counts as solved within this many roundings."""
 
 
-class _Search(NamedTuple):
+class Search(NamedTuple):
     coef: Array
     pull: Array
     direction: Array
     previous: Array
     """The last squared residual; ``inf`` restarts the search."""
-    movable: Array
+    held: Array
     n_steps: Array
 
 
-def settle(model: Quadratic, term: Term, point: Point) -> Point:
-    """Conjugate gradients on the free columns, restarted whenever a bound catches or lets go."""
-    free = term.free
-    if free is None:
-        return point
+def free_pull(term: Term, along: Directions, coef: Array, pull: Array) -> Array:
+    """The part of the pull that the coefficients can follow."""
+    return jnp.where(term.blocked(coef, pull), 0, along.project(pull))
 
-    def movable(coef: Array, pull: Array) -> Array:
-        return free & ~term.blocked(coef, pull)
 
-    def unsettled(now: _Search) -> Array:
-        worst = jnp.max(jnp.where(movable(now.coef, now.pull), jnp.abs(now.pull), 0))
-        allowed = FREE_ROUNDING / 4 * rounding(model.origin, now.coef)
-        return (worst > allowed) & (now.n_steps < 100 + 20 * jnp.sum(free))
+def conjugate_gradients(
+    hessian: Product, term: Term, along: Directions, coef: Array, pull: Array, allowed: Product
+) -> Search:
+    """Until the pull is within what is ``allowed`` at the coefficients, for a balanced term.
 
-    def search(now: _Search) -> _Search:
-        moving = movable(now.coef, now.pull)
-        residual = jnp.where(moving, now.pull, 0)
+    The search restarts whenever a bound catches or lets go.
+    """
+    most = 100 + 20 * along.dimension()
+
+    def unsettled(now: Search) -> Array:
+        residual = free_pull(term, along, now.coef, now.pull)
+        return jnp.any(jnp.abs(residual) > allowed(now.coef)) & (now.n_steps < most)
+
+    def search(now: Search) -> Search:
+        held, residual = term.blocked(now.coef, now.pull), free_pull(term, along, *now[:2])
         size = jnp.sum(residual**2)
         direction = residual + size / now.previous * now.direction
-        stale = jnp.any(moving != now.movable) | jnp.any(moving & term.blocked(now.coef, direction))
+        stopped = (direction != 0) & term.blocked(now.coef, direction)
+        stale = jnp.any(stopped | (along.project(held != now.held) if term.bounds else False))
         direction = jnp.where(stale, residual, direction)
-        bent = model.hessian(direction)
-        step = jnp.sum(residual * direction) / jnp.sum(direction * bent)
+        bent = hessian(direction)
+        curvature = jnp.sum(direction * bent)
+        step = jnp.where(curvature > 0, jnp.sum(residual * direction) / curvature, 0)
         coef = now.coef + step * direction
         if term.bounds is not None:
             wall = jnp.where(direction > 0, term.bounds[1], term.bounds[0])
@@ -50,11 +57,9 @@ def settle(model: Quadratic, term: Term, point: Point) -> Point:
             size = jnp.where(jnp.min(room) < step, jnp.inf, size)
             step = jnp.minimum(step, jnp.min(room))
             coef = jnp.where(room <= step, wall, now.coef + step * direction)
-        return _Search(coef, now.pull - step * bent, direction, size, moving, now.n_steps + 1)
+        n_steps = jnp.where(curvature > 0, now.n_steps + 1, most)
+        return Search(coef, now.pull - step * bent, direction, size, held, n_steps)
 
-    never = jnp.full_like(point.loss, jnp.inf)
-    start = _Search(
-        *point[:2], jnp.zeros_like(point.coef), never, movable(*point[:2]), jnp.int32(0)
-    )
-    end = lax.while_loop(unsettled, search, start)
-    return infer_loss(point, end.coef, end.pull)
+    never = jnp.array(jnp.inf, coef.dtype)
+    start = Search(coef, pull, jnp.zeros_like(coef), never, term.blocked(coef, pull), jnp.int32(0))
+    return lax.while_loop(unsettled, search, start)

@@ -13,7 +13,8 @@ from jstructreg.penalties.separable import soft_threshold
 from jstructreg.solvers.certificate import Certificate
 from jstructreg.solvers.descent import Trend, descend
 from jstructreg.solvers.homotopy import walk_responses
-from jstructreg.solvers.least_squares import Point, Quadratic, rounding
+from jstructreg.solvers.least_squares import Quadratic, rounding
+from jstructreg.solvers.model import Point
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.problem import FarEnd, Problem
 from jstructreg.solvers.refine import Solution, Stopping, confirm

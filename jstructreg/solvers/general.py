@@ -1,0 +1,182 @@
+"""Any convex loss: Newton's method, and around it the method of multipliers if there is a kink.
+
+That method solves a smooth loss that depends on a multiplier, makes the residual the next
+multiplier, and repeats. Each residual is a true dual point of the kinked loss, which alone the
+certificate sees. The smoothing narrows as it goes, but need not vanish.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jstructreg.backend.arrays import choose
+from jstructreg.losses import Loss
+from jstructreg.solvers import newton
+from jstructreg.solvers.model import Gauge, Point, Progress
+from jstructreg.solvers.smooth import Rows, Scales, Smooth
+from jstructreg.solvers.spectral import least_squares
+from jstructreg.solvers.term import Term
+
+FIRST_WIDTH = 0.1
+NARROWING = 0.3
+MAX_UPDATES = 200
+
+
+class Control(NamedTuple):
+    step_size: Array
+    radius: Array
+    multiplier: Array | None
+    width: Array | None
+    """Relative to the scales of eta and of the residual."""
+
+
+class General(NamedTuple):
+    """The model of the loss. A smooth one has no multiplier, and ``base`` is all there is to it."""
+
+    base: Smooth
+    kinked: bool
+    sizes: tuple[int, ...]
+    """Of the working sets."""
+    origin: Point
+
+    @classmethod
+    def of(
+        cls, design: Any, loss: Loss, y: Array, offset: Array, intercept: bool, sizes: tuple
+    ) -> "General":
+        """``offset`` has the shape of eta."""
+        risk, zero = loss.risk(y, design.share), jnp.zeros((), offset.dtype)
+        base = Smooth(design, risk, offset, intercept, loss.may_escape, Scales(zero, zero))
+
+        def scaled(rows: Rows) -> Smooth:
+            size = base.size(base.per_share(rows.residual))
+            return base._replace(scales=Scales(jnp.abs(risk.mean(base.eta(rows))), size))
+
+        nothing = jnp.zeros_like(offset)
+        rows = Rows(nothing, nothing[0], nothing, zero, zero)
+        if loss.location and intercept:
+            rows = rows._replace(intercept=(y - offset)[jnp.argmax(design.share)])
+        coef = jnp.zeros((*offset.shape[1:], design.shape[1]), offset.dtype)
+        rough = scaled(rows._replace(residual=risk.residual(base.eta(rows))))
+        model = cls(rough, not loss.smooth, sizes, Point(coef, coef, zero, rows))
+        origin = model.evaluate(coef)
+        return model._replace(base=scaled(origin.rows), origin=origin)
+
+    @property
+    def design(self) -> Any:
+        return self.base.design
+
+    def evaluate(self, coef: Array) -> Point:
+        """With a kink, the intercept and the residual are those of a first smoothing."""
+        smooth = self._smooth(self.begin(self.origin, jnp.float32(1)))
+        return self._true(smooth.evaluate(coef, self.origin.rows))
+
+    def losses(self, coef: Array, intercept: Array) -> Array:
+        """At each of several fits."""
+
+        def one(coef: Array, intercept: Array) -> Array:
+            fitted = self.design.vectors.times(coef)
+            return self.base.risk.mean(fitted + self.base.offset + intercept)
+
+        return jax.vmap(one)(coef, intercept)
+
+    def gauge(self, point: Point) -> Gauge:
+        base, rows = self.base, point.rows
+        eta, noise = base.eta(rows), base.noise(point.coef, rows)
+        kink = base.risk.slack(eta, rows.residual)
+
+        def slack(shrink: Array) -> Any:
+            return base.risk.slack(eta, shrink * rows.residual)
+
+        return Gauge(
+            base.scales.loss,
+            base.scales.residual,
+            base.scales.step,
+            noise,
+            base.loss_noise(point) + noise * jnp.sqrt(jnp.sum(point.coef**2)),
+            None if kink is None else slack,
+            kink if self.kinked and kink is not None else 0.0,
+            newton.has_escaped(point),
+        )
+
+    def begin(self, point: Point, step_size: Array) -> Control:
+        scale = self.base.scales.eta
+        if not self.kinked:
+            return Control(step_size, 8 * scale, None, None)
+        return Control(step_size, scale, point.rows.residual, jnp.full_like(scale, FIRST_WIDTH))
+
+    def improve(
+        self, term: Term, lam: Array, point: Point, control: Control, target: Array, budget: Array
+    ) -> Progress:
+        def advance() -> Progress:
+            smooth, forcing = self._smooth(control), 0.1 if self.kinked else 0.01
+            step = newton.proximal_step(
+                smooth, term, lam, point, control.radius, self.sizes, control.step_size,
+                target, budget, forcing,
+            )  # fmt: skip
+            found, whole = newton.settle(smooth, term, step.point, self.sizes), step.length == 1
+            solved = (step.report.solved & whole) | (step.length == 0)
+            own = control._replace(step_size=step.report.step_size, radius=step.radius)
+            if self.kinked:
+                error = jnp.max(term.optimality(found.coef, found.pull, lam, smooth.scales.step))
+                change = smooth.size(smooth.per_share(found.rows.residual - control.multiplier))
+                ready = solved | (error <= 0.03 * change)
+                own = choose(ready, _updated(own, found), own)
+                solved &= own.width == control.width
+            return Progress(self._true(found), own, step.report.n_steps, solved, whole)
+
+        yes = jnp.array(True)
+        return lax.cond(
+            budget > 0, advance, lambda: Progress(point, control, jnp.int32(0), ~yes, yes)
+        )
+
+    def settled(self, term: Term, point: Point, anchor: Array | None = None) -> Point:
+        """The least loss along the unpenalised directions, and the active ones of ``anchor``."""
+        if not self.kinked:
+            return newton.settle(self.base, term, point, self.sizes, anchor)
+
+        def update(state: tuple[Point, Control, Array]) -> tuple[Point, Control, Array]:
+            point, control, count = state
+            smooth = self._smooth(control)
+            point = smooth.evaluate(point.coef, point.rows)
+            point = self._true(newton.settle(smooth, term, point, self.sizes, anchor))
+            gauge = self.gauge(point)
+            done = ~(gauge.kink > gauge.loss_noise)
+            return point, _updated(control, point), jnp.where(done, MAX_UPDATES, count + 1)
+
+        start = point, self.begin(point, jnp.float32(1)), jnp.int32(0)
+        return lax.while_loop(lambda state: state[2] < MAX_UPDATES, update, start)[0]
+
+    def unpenalised(self, term: Term, included: Array) -> Point:
+        """The fit on the included columns; of least norm, if there are more of them than rows."""
+        everything = term._replace(free=included, flat=None)
+        point = self._replace(sizes=()).settled(everything, self.origin)
+        n, p = self.design.shape
+        if p < n or term.bounds is not None or self.design.is_identity:
+            return point
+        matrix, response = self.design.matrix, self.design.times(point.coef)
+        return point._replace(coef=least_squares(matrix, term.factor, included, response))
+
+    def mixture(self, first: Point, second: Point, share: Array) -> Point:
+        point = jax.tree.map(lambda a, b: a + share * (b - a), first, second)
+        return point._replace(loss=self.base.risk.mean(self.base.eta(point.rows)))
+
+    def _smooth(self, control: Control) -> Smooth:
+        if control.multiplier is None or control.width is None:
+            return self.base
+        width = control.width * self.base.scales.step
+        return self.base._replace(risk=self.base.risk.smoothed(control.multiplier, width))
+
+    def _true(self, point: Point) -> Point:
+        """With the kinked loss in place of the smoothed one."""
+        if not self.kinked:
+            return point
+        return point._replace(loss=self.base.risk.mean(self.base.eta(point.rows)))
+
+
+def _updated(control: Control, point: Point) -> Control:
+    """A narrower smoothing would magnify eta's rounding in the residual."""
+    narrowest = 0.03 if point.loss.dtype == "float32" else 1e-4
+    width = jnp.maximum(NARROWING * control.width, narrowest)  # type: ignore[operator]
+    return control._replace(multiplier=point.rows.residual, width=width)

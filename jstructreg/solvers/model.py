@@ -1,0 +1,68 @@
+"""What the solvers ask of the loss's side of the objective."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+from jax import Array
+
+from jstructreg.solvers.term import Term
+
+Product = Callable[[Array], Array]
+
+
+class Point(NamedTuple):
+    """Coefficients, with the loss there and its negative gradient."""
+
+    coef: Array
+    pull: Array
+    loss: Array
+    rows: Any = None
+    """What a loss that is not quadratic keeps of each row."""
+
+    @property
+    def intercept(self) -> Array | None:
+        """None where centring has removed it."""
+        return None if self.rows is None else self.rows.intercept
+
+
+class Gauge(NamedTuple):
+    """What the errors at one point are measured against."""
+
+    null_loss: Array
+    pull_scale: Array
+    """The size of the pull before anything is fitted."""
+    step: Array | float
+    """About 1 over the curvature."""
+    noise: Array
+    """The error that rounding leaves in each entry of the pull."""
+    loss_noise: Array
+    slack: Callable[[Array], Array] | None
+    """The loss's part of the gap, once the residual is shrunk by a factor; None if unknown."""
+    kink: Array | float = 0.0
+    """The slack of the residual as it is, which is 0 if that is the loss's derivative."""
+    unbounded: Array | None = None
+    """Whether the loss was found to fall for ever from here."""
+
+
+class Progress(NamedTuple):
+    """The end of one round."""
+
+    point: Point
+    control: Any
+    n_steps: Array
+    solved: Array
+    """Whether another round with the same target would gain nothing."""
+    whole: Array | bool = True
+    """False for a shortened step, whose zeros and ties are not exact."""
+
+
+class Model(Protocol):
+    def gauge(self, point: Point) -> Gauge: ...
+
+    def begin(self, point: Point, step_size: Array) -> Any:
+        """The state that the rounds at one lam hand on. It has a field ``step_size``."""
+
+    def improve(
+        self, term: Term, lam: Array, point: Point, control: Any, target: Array, budget: Array
+    ) -> Progress:
+        """One round, towards a subgradient within ``target``. With no budget it stays put."""
