@@ -36,7 +36,8 @@ def run_suite(name: str, chosen: list[str], peers_env: Path) -> str | None:
                 continue
             file = folder / f"{label}.pickle"
             file.write_bytes(pickle.dumps(case, PICKLE))
-            results[label] = suite.measure(Race(case, file, suite.sample, processes))
+            race = Race(case, file, processes, suite.sample, suite.longest_call)
+            results[label] = suite.measure(race)
             processes.end("ours")  # so that the next first call is in a fresh process
     if not results:
         return None

@@ -38,7 +38,8 @@ def summary(label: str, speedups: Sequence[float], target: tuple[float, float] |
     line = f"- {label}: geometric mean {ratio(mean)}, worst case {ratio(worst)}."
     if target:
         met = mean >= target[0] and worst >= target[1]
-        line += f" Target {target[0]:g}× and {target[1]:g}×: {verdict(met)}."
+        wanted = " and ".join(f"{value:g}×" for value in dict.fromkeys(target))
+        line += f" Target {wanted}: {verdict(met)}."
     return line
 
 

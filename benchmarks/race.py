@@ -18,7 +18,7 @@ PATIENCE = 3.0  # a peer's call is killed at this many times the best peer's tim
 GRACE = 1.0  # plus these seconds, as a restart costs about that
 CONTENDING = 1.5  # a peer this much slower than the best gets no tighter tolerance
 STEADY = 1.0  # seconds; a longer call is timed only once
-LONGEST_CALL = 30.0  # seconds; no peer's call runs longer, and none of ours twice as long
+OUR_LONGEST_CALL = 60.0  # seconds
 
 
 def log(line: str) -> None:
@@ -29,12 +29,16 @@ class Race:
     """Runs contestants on one case, and keeps the least score that any of them reached.
 
     Times are seconds for one replicate on the whole machine. ``best`` is the best peer's so far.
+    No peer's call runs for more than ``longest_call`` seconds.
     """
 
-    def __init__(self, case: Case, file: Path, sample: int, processes: Processes) -> None:
+    def __init__(
+        self, case: Case, file: Path, processes: Processes, sample: int, longest_call: float
+    ) -> None:
         self.case = case
         self.processes = processes
         self._file = file
+        self._longest_call = longest_call
         self._sample = min(sample, len(case.Y))
         self._optimum = np.full((self._sample, len(case.lams)), case.best_known)
         self._runs: dict[str, dict[float | None, Run]] = {}
@@ -93,12 +97,13 @@ class Race:
 
     def _call(self, who: Contestant, tol: float | None, best: float, repeat: bool) -> Run | None:
         killed_at = self._killed_at.get(who.name, 0)
-        if killed_at > CONTENDING * best or killed_at >= LONGEST_CALL:
+        longest = self._longest_call if who.is_peer else OUR_LONGEST_CALL
+        if killed_at > CONTENDING * best or killed_at >= longest:
             return None
         # In a batch a peer runs on one thread, and is credited with perfect scaling.
         credit = CORES if who.is_peer and self.case.is_batch else 1
         scale = credit * (self._sample if who.is_peer else len(self.case.Y))
-        limit = min(PATIENCE * best * scale + GRACE, LONGEST_CALL * (1 if who.is_peer else 2))
+        limit = min(PATIENCE * best * scale + GRACE, longest)
         request = Request(who.entry, who.options, self._file, self._sample, tol, repeat, limit)
         run = self.processes.ask(who, request, CORES // credit)
         line = f"  {who.name:38} tol {tol!s:6}"

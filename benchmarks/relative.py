@@ -18,6 +18,7 @@ class Relative:
     targets: Sequence[tuple[Contestant, float]]
     peers: ClassVar[Sequence[Contestant]] = ()
     sample: ClassVar[int] = 0
+    longest_call: ClassVar[float] = 0.0
 
     def measure(self, race: Race) -> list[float]:
         """The baseline's seconds, then those of each target."""

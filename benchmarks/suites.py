@@ -112,7 +112,7 @@ HIGHS = [
 ]
 LIBLINEAR = Contestant("liblinear", "peers.sklearn:liblinear", BY_OPTIMALITY, {"order": "C"})
 OTHER_PEERS = (
-    *only(lambda case: has(Fused)(case) and not is_signal(case), OSQP, CLARABEL),
+    *only(lambda case: has(Fused)(case) and not is_signal(case), CLARABEL, OSQP),
     *only(has(Nuclear), SCS),
     *only(is_signal, *PROX_TV),
     *only(has(Hinge), LIBLINEAR),
@@ -154,6 +154,6 @@ SUITES: dict[str, Versus | Relative] = {
             (ours("adaptive_lasso"), 1),
         ],
     ),
-    "structured": Versus(lanes=[Lane(PATH, (2, 1))], peers=STRUCTURED_PEERS),
-    "others": Versus(lanes=[Lane(PATH, (2, 1))], peers=OTHER_PEERS),
+    "structured": Versus(lanes=[Lane(PATH, (2, 1))], peers=STRUCTURED_PEERS, longest_call=15.0),
+    "others": Versus(lanes=[Lane(PATH, (2, 1))], peers=OTHER_PEERS, longest_call=15.0),
 }

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from benchmarks import markdown as md
 from benchmarks.case import N_LAMS
 from benchmarks.protocol import Contestant, Run
-from benchmarks.race import ACCURACIES, LONGEST_CALL, Race
+from benchmarks.race import ACCURACIES, Race
 
 CERTIFIED = 1e-10
 
@@ -30,7 +30,10 @@ class Timing(NamedTuple):
 
 
 class Result(NamedTuple):
-    """One case. ``timings`` maps an accuracy, or ``"default"``, and then a contestant's name."""
+    """One case. ``timings`` maps an accuracy, or ``"default"``, and then a contestant's name.
+
+    ``bar`` is that of its peers, where they replace the suite's targets.
+    """
 
     timings: dict[str, dict[str, Timing]]
     first: Run | None
@@ -49,6 +52,7 @@ class Versus:
         defaults: Those that also run at their default tolerance.
         sample: How many replicates of a batch are judged, and solved by the peers.
         first_call: The seconds allowed for a first call.
+        longest_call: The seconds after which any peer's call is killed.
     """
 
     lanes: Sequence[Lane]
@@ -56,6 +60,7 @@ class Versus:
     defaults: Sequence[Contestant] = ()
     sample: int = 8
     first_call: float = 8.0
+    longest_call: float = 30.0
 
     def measure(self, race: Race) -> Result:
         runs: dict[str, dict[str, Run | None]] = {level: {} for level in [*ACCURACIES, "default"]}
@@ -115,9 +120,9 @@ class Versus:
                 timings = result.timings[level]
                 ours = timings.get(lane.contestant.name)
                 peer = min(names & set(timings), key=lambda n: timings[n].seconds, default="")
-                ratio = min(_seconds(timings.get(peer)), LONGEST_CALL) / _seconds(ours)
+                ratio = min(_seconds(timings.get(peer)), self.longest_call) / _seconds(ours)
                 ratios[result.bar, level].append(ratio)
-                theirs = _at_tol(timings[peer]) if peer else f"over {LONGEST_CALL:g} s"
+                theirs = _at_tol(timings[peer]) if peer else f"over {self.longest_call:g} s"
                 speed_up = ("" if peer else "over ") + md.ratio(ratio)
                 rows.append([label, level, _at_tol(ours), peer or "none", theirs, speed_up])
         header = [
