@@ -12,7 +12,9 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from jstructreg.backend import device
-from jstructreg.backend.arrays import entry, with_entry
+from jstructreg.backend.arrays import entry, span, with_entry
+
+_UNROLL = 4
 
 
 @jax.custom_jvp
@@ -29,11 +31,6 @@ def _sum_of_tangents(primals: tuple[Array, Array], tangents: tuple) -> tuple[Arr
 def segment_max(values: Array, segments: Array) -> Array:
     """The largest of 0 and the values in each segment. It is a constant to differentiation."""
     return _reduce(lax.max, _scattered_max, lax.stop_gradient(values), segments)
-
-
-def spread(values: Array, segments: Array) -> Array:
-    """``values[segments]``, without the handling of indices that are negative or out of range."""
-    return values.at[segments].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _scattered_sum(values: Array, segments: Array) -> Array:
@@ -54,11 +51,16 @@ def _reduce(join: Callable, scattered: Callable, values: Array, segments: Array)
 def _reduce_in_loop(join: Callable, scattered: Callable, values: Array, segments: Array) -> Array:
     @custom_vmap
     def looped(values: Array, segments: Array) -> Array:
-        def absorb(j: Array, totals: Array) -> Array:
-            segment = entry(segments, j)
-            return with_entry(totals, segment, join(entry(totals, segment), entry(values, j)))
+        def absorb(turn: Array, totals: Array) -> Array:
+            few = [span(array, _UNROLL * turn, _UNROLL) for array in padded]
+            for i in range(_UNROLL):
+                value, segment = (array[i] for array in few)
+                totals = with_entry(totals, segment, join(entry(totals, segment), value))
+            return totals
 
-        return lax.fori_loop(0, len(values), absorb, jnp.zeros_like(values))
+        padded = [jnp.pad(array, (0, -len(array) % _UNROLL)) for array in (values, segments)]
+        turns = jnp.int32(len(padded[0]) // _UNROLL)
+        return lax.fori_loop(jnp.int32(0), turns, absorb, jnp.zeros_like(values))
 
     @looped.def_vmap
     def _as_one_scatter(_: int, batched: list[bool], *operands: Array) -> tuple[Array, bool]:

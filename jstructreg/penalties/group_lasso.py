@@ -3,12 +3,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from jstructreg.backend.arrays import divide, epsilon
 from jstructreg.penalties.base import Penalty
-from jstructreg.penalties.groups import Grouped, Groups
+from jstructreg.penalties.groups import Grouped, Groups, root
 from jstructreg.penalties.lasso import Lasso
 
 
@@ -24,7 +24,7 @@ class GroupLasso(Grouped):
             and ``inf`` excludes it. The default is the root of its number of penalised columns.
 
     >>> penalty = GroupLasso(["a", "b", "a"], weights=2.5)
-    >>> penalty.prox(jnp.array([3.0, 2.0, 4.0]), step=1.0).round(3).tolist()
+    >>> penalty.prox(jnp.array([3.0, 2.0, 4.0]), step=1.0).tolist()
     [1.5, 0.0, 2.0]
     """
 
@@ -59,8 +59,9 @@ class GroupNorm(Penalty):
         slight = epsilon(point) / 8
         negligible = threshold <= slight * jnp.abs(point)
         ratio = jnp.where(negligible, 1 / slight, point / jnp.where(negligible, 1, threshold))
-        squares = self.groups.spread(self.groups.sum(ratio * ratio), point)
-        return jnp.where(squares <= 1, 0, point * (1 - lax.rsqrt(jnp.maximum(squares, 1))))
+        # Not ``rsqrt``, which in float64 takes a CPU four times as long as a root and a division.
+        norms = jnp.maximum(root(self.groups.spread(self.groups.sum(ratio * ratio), point)), 1)
+        return jnp.where(norms == 1, 0, point - point / norms)
 
     def pool(self, values: Array) -> Array:
         return self.groups.spread(self.groups.max(values), values)

@@ -10,7 +10,8 @@ from jax.typing import ArrayLike
 
 from jstructreg.backend.arrays import is_traced, module_of
 from jstructreg.backend.rules import Rule
-from jstructreg.backend.segments import segment_max, segment_sum, spread
+from jstructreg.backend.scans import take
+from jstructreg.backend.segments import segment_max, segment_sum
 from jstructreg.penalties.base import Description, store_array
 
 
@@ -93,7 +94,7 @@ class Groups(NamedTuple):
 
     def spread(self, values: Array, like: Array) -> Array:
         """Each group's value for all of its rows, shaped to multiply ``like``."""
-        values = values if self.leaders is None else spread(values, self.leaders)
+        values = values if self.leaders is None else take(values, self.leaders)
         return values if like.ndim == 1 else values[:, None]
 
     def rescale(self, values: Array) -> tuple[Array, Array]:

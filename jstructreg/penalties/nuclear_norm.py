@@ -18,8 +18,8 @@ _RANK_ROUNDINGS = 16
 class NuclearNorm(Description):
     """``lam`` times the sum of a (p, q) ``coef``'s singular values, which lowers its rank.
 
-    >>> NuclearNorm().prox(jnp.array([[2.0, 1.0], [1.0, 2.0]]), step=2.0).round(3).tolist()
-    [[0.5, 0.5], [0.5, 0.5]]
+    >>> NuclearNorm().prox(jnp.array([[0.0, 4.0], [1.0, 0.0]]), step=2.0).tolist()
+    [[0.0, 2.0], [0.0, 0.0]]
     """
 
     degree = 1

@@ -25,7 +25,7 @@ class SparseGroupLasso(Grouped):
     It selects groups, and coefficients within them. A weight of 0 leaves only the Lasso's part.
 
     >>> penalty = SparseGroupLasso([0, 0, 0, 1], l1_ratio=0.5, weights=2.5)
-    >>> penalty.prox(jnp.array([4.0, 0.5, 5.0, 3.0]), step=2.0).round(3).tolist()
+    >>> penalty.prox(jnp.array([4.0, 0.5, 5.0, 3.0]), step=2.0).tolist()
     [1.5, 0.0, 2.0, 0.0]
     """
 
