@@ -1,0 +1,71 @@
+"""Each public data set with its own task, under default settings and on its raw scales."""
+
+import numpy as np
+import pytest
+from helpers import assert_close, sampled
+from oracle import Oracle, entries
+from statsmodels.duration.hazard_regression import PHReg
+
+import jstructreg as jsr
+
+
+def grouped(data):
+    return jsr.GroupLasso(data["groups"])
+
+
+def survival(data):
+    return np.column_stack([data["time"], data["status"]])
+
+
+TASKS = {
+    "bardet": (jsr.Squared(), grouped),
+    "birthwt": (jsr.Squared(), lambda data: jsr.SparseGroupLasso(data["groups"])),
+    "birthwt low": (jsr.Logistic(), grouped),
+    "colon_grouped": (jsr.Logistic(), grouped),
+    "leukemia": (jsr.Logistic(), lambda _: jsr.Lasso()),
+    "prostate_singh": (jsr.Logistic(), lambda _: jsr.ElasticNet()),
+    "saheart": (jsr.Logistic(), lambda _: jsr.Lasso()),
+    "saheart machine": (jsr.Hinge(), lambda _: jsr.Ridge()),
+    "spam": (jsr.Logistic(), lambda _: jsr.Lasso()),
+    "srbct": (jsr.Multinomial(4), lambda _: jsr.GroupLasso()),
+    "yeast": (jsr.Squared(), lambda _: jsr.GroupLasso()),
+    "yeast rank": (jsr.Squared(), lambda _: jsr.NuclearNorm()),
+    "gasoline": (jsr.Squared(), lambda _: jsr.FusedLasso(0.5)),
+    "cgh_gbm": (jsr.Squared(), lambda _: jsr.FusedLasso(0.1)),
+    "eyedata": (jsr.Squared(), lambda _: jsr.Slope()),
+    "riboflavin": (jsr.Squared(), lambda _: jsr.MCP()),
+    "prostate": (jsr.Huber(0.5), lambda _: jsr.SCAD()),
+    "veteran": (jsr.Cox(), grouped),
+    "quine": (jsr.Poisson(), grouped),
+    "barro": (jsr.Quantile(0.25), lambda _: jsr.Lasso()),
+}
+RESPONSES = {
+    "birthwt low": lambda data: data["low"],
+    "srbct": lambda data: data["y"] - 1,
+    "veteran": survival,
+}
+TOO_LARGE_FOR_CVXPY = {"leukemia", "prostate_singh", "spam", "yeast rank", "yeast", "riboflavin"}
+
+
+@pytest.mark.parametrize(
+    ("task", "dtype"),
+    sampled(TASKS, ["float64", "float32"], fast=[("veteran", "float32"), ("leukemia", "float64")]),
+)
+def test_default_path_converges(data_set, task, dtype):
+    data, (loss, penalty) = data_set(task.split()[0]), TASKS[task]
+    X = data["X"].astype(dtype) if "X" in data else None
+    y = RESPONSES.get(task, lambda data: data["y"])(data).astype(dtype)
+    fits = jsr.path(X, y, penalty(data), loss=loss)
+    assert fits.converged.all() and np.isfinite(fits.coef).all()
+    assert np.all(np.diff(fits.objective) <= 1e-4 * fits.objective[0])
+    if task not in {*TOO_LARGE_FOR_CVXPY, "srbct"}:
+        Oracle(X, y, penalty(data), loss=loss).check(fits[33::33])
+
+
+@pytest.mark.slow
+def test_cox_on_the_veterans_agrees_with_statsmodels(data_set):
+    data = data_set("veteran")
+    (fit,) = entries(jsr.fit(data["X"], survival(data), loss=jsr.Cox(), lam=0, tol=1e-9))
+    peer = PHReg(data["time"], data["X"], status=data["status"], ties="efron").fit()
+    assert_close(fit.coef, peer.params, 1e-6)
+    assert_close(fit.objective, -peer.llf / len(data["X"]))
