@@ -69,6 +69,10 @@ class Loss(abc.ABC):
         """The class of each row, if folds should share the classes out."""
         return None
 
+    def outranks(self, row: Array, y: Array) -> Array:
+        """For each row of y, whether this one is known to call for the larger ``eta``."""
+        return self.observed(row) > self.observed(y)
+
     def risk(self, y: Array, share: Array) -> Risk:
         """The mean loss on these rows, whose shares sum to 1."""
         return RowRisk(self, y, share)
@@ -96,6 +100,15 @@ class Loss(abc.ABC):
     def sample_rules(self, y: Any, counted: Any) -> Iterator[Rule]:
         """What the rows of a fit must hold between them, such as each class."""
         return iter(())
+
+    @property
+    def has_classes(self) -> bool:
+        return type(self).classify is not Loss.classify
+
+    @property
+    def additive(self) -> bool:
+        """Whether the loss of a row is the same whatever the other rows are."""
+        return type(self).risk is Loss.risk
 
 
 def over_responses(values: Array) -> Array:

@@ -51,6 +51,11 @@ class Cox(Loss):
     def strata(self, y: Array) -> Array:
         return y[:, 1]
 
+    def outranks(self, row: Array, y: Array) -> Array:
+        """Harrell's pairs: an event, and a row that was seen to outlive it."""
+        outlived = jnp.where(y[:, 1] > 0, y[:, 0] > row[0], y[:, 0] >= row[0])
+        return (row[1] > 0) & outlived
+
     def risk(self, y: Array, share: Array) -> "CoxRisk":
         counted, rows = share > 0, jnp.arange(len(y), dtype="int32")
         time, event = jnp.where(counted, y[:, 0], -jnp.inf), counted & (y[:, 1] > 0)

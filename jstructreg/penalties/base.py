@@ -32,6 +32,9 @@ class Penalty(abc.ABC):
     ties: ClassVar[bool] = False
     """Whether its ``subspace`` is more than a choice of coordinates."""
 
+    calibrated: ClassVar[bool] = False
+    """Whether its weights are quantiles of the noise, so that ``sigma / sqrt(n)`` is its lam."""
+
     @abc.abstractmethod
     def value(self, coef: Array, lam: ArrayLike = 1.0) -> Array:
         """The whole term."""
