@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
@@ -23,11 +24,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def routine(function: Function) -> Function:
     """The same function of pytrees, jitted. A CPU takes the members of a batch one at a time."""
 
+    def in_one_piece(*arguments: Any) -> Any:
+        # ``fused`` never splits a loop. Separate kernels would copy each large array between them.
+        _, results = lax.scan(lambda *_: (None, function(*arguments)), None, length=1)
+        return jax.tree.map(lambda result: result[0], results)
+
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         if not device.on_cpu():
             return function(*arguments)
-        program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        program, shapes = jax.make_jaxpr(in_one_piece, return_shape=True)(*arguments)
         results = _routine.bind(*jax.tree.leaves(arguments), jaxpr=program)
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
@@ -45,7 +51,7 @@ def _one_at_a_time(operands: Sequence[Array], axes: Sequence[Any], *, jaxpr: Any
         return _routine.bind(*(own.get(i, x) for i, x in enumerate(operands)), jaxpr=jaxpr)
 
     varying = [i for i, axis in enumerate(axes) if axis is not None]
-    results = lax.map(member, {i: jax.numpy.moveaxis(operands[i], axes[i], 0) for i in varying})
+    results = lax.map(member, {i: jnp.moveaxis(operands[i], axes[i], 0) for i in varying})
     return results, [0] * len(results)
 
 

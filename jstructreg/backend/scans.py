@@ -1,14 +1,16 @@
 """Running totals along a vector, in forms that a CPU kernel can hold."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jstructreg.backend import device
-from jstructreg.backend.arrays import Tree, pick, with_entry
+from jstructreg.backend.arrays import Tree, entry, reduce_together, with_entry
 
 
 def take(values: Array, indices: Array) -> Array:
@@ -17,57 +19,78 @@ def take(values: Array, indices: Array) -> Array:
     return entries.get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def largest(values: Array) -> Array:
+    """``max(abs(values))``, in the form that a kernel vectorises."""
+    return reduce_together([], [values])[0]
+
+
+def count_up(stop: ArrayLike, advance: Callable[[Array, Tree], Tree], state: Tree) -> Tree:
+    """``lax.fori_loop`` from 0. Its index is unsigned, so XLA need not clamp it from below."""
+    return lax.fori_loop(jnp.uint32(0), jnp.asarray(stop, "uint32"), advance, state)
+
+
 def accumulate(
     combine: Callable[[Tree, Tree], Tree],
-    elements: Tree,
-    count: Array | None = None,
+    element: Callable[[Array], Tree],
+    length: int,
+    count: ArrayLike | None = None,
     *,
     reverse: bool = False,
 ) -> Tree:
-    """``lax.associative_scan``, where only the first ``count`` elements and results matter."""
+    """``lax.associative_scan`` of ``element(k)`` for k below ``length``.
+
+    Only the first ``count`` elements and results matter, so a CPU stops there.
+    """
     if not device.on_cpu():
+        elements = jax.vmap(element)(jnp.arange(length, dtype="uint32"))
         return lax.associative_scan(combine, elements, reverse=reverse)
-    length = jnp.int32(len(jax.tree.leaves(elements)[0])) if count is None else count
+    last = jnp.maximum(jnp.asarray(length if count is None else count, "uint32"), 1) - 1
 
-    def place(k: Array) -> Array:
-        return length - 1 - k if reverse else k
+    def advance(done: Array, carry: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
+        k = last - 1 - done if reverse else done + 1
+        total = combine(carry[0], element(k))
+        return total, with_entries(carry[1], k, total)
 
-    def advance(k: Array, carry: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
-        total = combine(carry[0], pick(elements, place(k)))
-        return total, jax.tree.map(lambda x, new: with_entry(x, place(k), new), carry[1], total)
+    first = element(last if reverse else jnp.uint32(0))
+    return count_up(last, advance, (first, jax.tree.map(partial(jnp.full, length), first)))[1]
 
-    first = pick(elements, place(jnp.int32(0)))
-    return lax.fori_loop(jnp.int32(1), length, advance, (first, elements))[1]
+
+def with_entries(tree: Tree, index: Array, values: Tree) -> Tree:
+    return jax.tree.map(lambda array, value: with_entry(array, index, value), tree, values)
 
 
 class Sums(NamedTuple):
-    """The sums of the first 0, 1, ..., p values, each as two floats that double its precision.
-
-    A difference of two of them is then as accurate as if the values between were summed alone.
-    """
+    """Sums held as two floats each, which doubles their precision."""
 
     high: Array
     low: Array
 
     @classmethod
-    def of(cls, values: Array, count: Array | None = None) -> Self:
-        values = jnp.pad(values, (1, 0))
-        count = None if count is None else count + 1
-        return accumulate(cls._plus, cls(values, jnp.zeros_like(values)), count)
+    def single(cls, value: Array) -> "Sums":
+        return cls(value, jnp.zeros_like(value))
 
-    def _plus(self, other: Self) -> Self:
+    @classmethod
+    def of(cls, values: Array, count: Array | None = None) -> "Sums":
+        """Of the first 0, 1, ..., p values. The difference of two keeps a float's precision."""
+
+        def element(k: Array) -> "Sums":
+            return cls.single(jnp.where(k > 0, entry(values, k - 1), 0))
+
+        return accumulate(Sums.plus, element, len(values) + 1, None if count is None else count + 1)
+
+    def plus(self, other: "Sums") -> "Sums":
         """Knuth's error-free sum of the high parts, with its error moved to the low part."""
         total = self.high + other.high
         share = total - self.high
         low = (self.high - (total - share)) + (other.high - share) + (self.low + other.low)
         high = total + low
-        return type(self)(high, low - (high - total))
+        return Sums(high, low - (high - total))
 
-    def since(self, earlier: Self) -> Array:
+    def since(self, earlier: "Sums") -> Array:
         return (self.high - earlier.high) + (self.low - earlier.low)
 
-    def at(self, indices: Array) -> Self:
-        return type(self)(take(self.high, indices), take(self.low, indices))
+    def at(self, indices: Array) -> "Sums":
+        return Sums(take(self.high, indices), take(self.low, indices))
 
     def between(self, start: Array, stop: Array) -> Array:
         """``sum(values[start:stop])`` for each pair."""

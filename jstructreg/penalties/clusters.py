@@ -40,5 +40,5 @@ def clusters_of(coef: Array) -> Clusters:
     sizes = jnp.abs(coef)
     ranking = largest_first(sizes, coef != 0)
     ranked = ranking.sort(sizes)
-    runs = Runs.of_ties(ranked, ranked, ~ranking.filled(), ranking.count)
+    runs = Runs.of_ties(ranked, ranked, ~ranking.filled(), ranking.size)
     return Clusters(jnp.sign(coef), ranking, runs)

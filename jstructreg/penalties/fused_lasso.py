@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jstructreg.backend.arrays import is_traced
 from jstructreg.backend.routine import routine
 from jstructreg.backend.rules import Rule
-from jstructreg.backend.scans import take
+from jstructreg.backend.scans import largest, take
 from jstructreg.penalties.base import Description, Penalty, store_array
 from jstructreg.penalties.runs import Runs, check_vector, level_of, previous
 from jstructreg.penalties.separable import soft_threshold
@@ -45,6 +45,7 @@ class FusedLasso(Description):
         edges = jnp.broadcast_to(_scaled(weights, 1 - l1), (p - 1,))
         if left_out is None:
             return Chain(l1, jnp.pad(edges, 1), Layout(None, None, p))
+        # A jump belongs to the edge after the last penalised column that precedes it.
         kept = jnp.cumsum(~left_out, dtype="int32")
         edges = jax.ops.segment_min(edges, kept[:-1], p + 1)
         index = jnp.arange(p + 1, dtype="int32")
@@ -55,10 +56,8 @@ class FusedLasso(Description):
 
     def check(self, shape: tuple[int, ...]) -> None:
         check_vector("FusedLasso", shape, "joins neighbours along one chain")
-        if self.weights is not None and (own := np.shape(self.weights)) not in (
-            (),
-            (shape[0] - 1,),
-        ):
+        own = () if self.weights is None else np.shape(self.weights)
+        if own not in ((), (shape[0] - 1,)):
             raise ValueError(
                 f"penalty.weights must be ({shape[0] - 1},), one for each pair of neighbours, "
                 f"or one number, not {own}"
@@ -131,12 +130,13 @@ class Chain(Penalty):
         values = self.layout.along(coef)
         jumps = values - previous(values)
         fusion = jnp.where(jumps == 0, 0, self.edges[:-1]) * jnp.abs(jumps)
-        return lam * jnp.sum(jnp.where(values == 0, 0, self.l1) * jnp.abs(values) + fusion)
+        return jnp.sum(jnp.where(values == 0, 0, self.l1) * jnp.abs(values) + fusion) * lam
 
     def prox(self, point: Array, step: ArrayLike, lam: ArrayLike = 1.0) -> Array:
         """Fuse, then shrink (Friedman et al.)."""
         level = level_of(step, lam, point)
-        fused = denoise(self.layout.along(point), _scaled(self.edges, level))
+        radii = jnp.minimum(_scaled(self.edges, level), jnp.finfo(point.dtype).max / 4)
+        fused = denoise(self.layout.along(point), radii)
         return self.layout.back(soft_threshold(fused, level * self.l1), point)
 
     def entry_levels(self, pull: Array) -> Array:
@@ -147,7 +147,7 @@ class Chain(Penalty):
         values, sparse = self.layout.along(coef), self.l1 > 0
         signs = jnp.sign(values)
         cuts = (self.edges[:-1] == 0) | (sparse & (signs != previous(signs)))
-        runs = Runs.of_ties(values, jnp.max(jnp.abs(values)), cuts)
+        runs = Runs.of_ties(values, largest(values), cuts)
         on_chain = jnp.arange(len(values), dtype="int32") < self.layout.length
         return Segments(self.layout, runs, on_chain & ~(sparse & (values == 0)))
 

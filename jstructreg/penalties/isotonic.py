@@ -2,16 +2,18 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.backend.arrays import divide, entry, pick, with_entry
+from jstructreg.backend.scans import Sums, count_up, with_entries
 
 
 class _Pool(NamedTuple):
-    total: Array
-    mass: Array
+    """Its sums have double precision, as a pool may grow by one entry a million times."""
+
+    total: Sums
+    mass: Sums
     start: Array
 
 
@@ -20,7 +22,7 @@ def falling_fit(totals: Array, masses: Array, count: Array) -> Array:
 
     Only the first ``count`` entries take part, and the others come back as 0.
 
-    >>> falling_fit(jnp.array([4.0, 1.0, 3.0]), jnp.ones(3), jnp.int32(3)).tolist()
+    >>> falling_fit(jnp.array([4.0, 1.0, 3.0]), jnp.ones(3), jnp.uint32(3)).tolist()
     [4.0, 2.0, 2.0]
     """
 
@@ -28,22 +30,23 @@ def falling_fit(totals: Array, masses: Array, count: Array) -> Array:
     def append(k: Array, pools: _Pool) -> _Pool:
         def violates(pool: _Pool) -> Array:
             before = pick(pools, pool.start - 1)
-            return (pool.start > 0) & (pool.total * before.mass >= before.total * pool.mass)
+            rises = pool.total.high * before.mass.high >= before.total.high * pool.mass.high
+            return (pool.start > 0) & rises
 
         def absorb(pool: _Pool) -> _Pool:
             before = pick(pools, pool.start - 1)
-            return _Pool(before.total + pool.total, before.mass + pool.mass, before.start)
+            return _Pool(before.total.plus(pool.total), before.mass.plus(pool.mass), before.start)
 
-        pool = lax.while_loop(violates, absorb, _Pool(entry(totals, k), entry(masses, k), k))
-        return jax.tree.map(lambda array, new: with_entry(array, k, new), pools, pool)
+        alone = _Pool(Sums.single(entry(totals, k)), Sums.single(entry(masses, k)), k)
+        return with_entries(pools, k, lax.while_loop(violates, absorb, alone))
 
     def spread(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         fit, last = carry
         k = count - 1 - done
         last = lax.select(k < entry(pools.start, last), k, last)
         pool = pick(pools, last)
-        return with_entry(fit, k, divide(pool.total, pool.mass)), last
+        return with_entry(fit, k, divide(pool.total.high, pool.mass.high)), last
 
-    zero, blank = jnp.int32(0), jnp.zeros_like(totals)
-    pools = lax.fori_loop(zero, count, append, _Pool(blank, blank, blank.astype("int32")))
-    return lax.fori_loop(zero, count, spread, (blank, count - 1))[0]
+    blank, starts = jnp.zeros_like(totals), jnp.zeros(len(totals), "uint32")
+    pools = count_up(count, append, _Pool(Sums(blank, blank), Sums(blank, blank), starts))
+    return count_up(count, spread, (blank, count - 1))[0]

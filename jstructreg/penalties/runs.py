@@ -14,31 +14,31 @@ _ROUNDINGS = 8
 
 
 class Runs(NamedTuple):
-    """For each of the first ``count`` entries, its run is ``start:stop``."""
+    """Each entry's run is ``start:stop``. A ``size`` says that only so many entries count."""
 
     start: Array
     stop: Array
-    count: Array | None
+    size: Array | None
 
     @classmethod
-    def opening_at(cls, opens: Array, count: Array | None = None) -> Self:
-        index = _index(opens)
-        closes = jnp.append(opens[1:], True)
-        if count is not None:
-            closes |= index + 1 >= count
-        stops = jnp.where(closes, index + 1, len(opens))
-        stop = accumulate(jnp.minimum, stops, count, reverse=True)
-        return cls(_starts(opens, count), stop, count)
+    def opening_at(cls, opens: Array, size: Array | None = None) -> Self:
+        end = jnp.asarray(len(opens) if size is None else size, "uint32")
+
+        def stop_after(k: Array) -> Array:
+            return jnp.where((k + 1 < end) & entry(opens, k + 1), k + 1, end)
+
+        stop = accumulate(jnp.minimum, stop_after, len(opens), size, reverse=True)
+        return cls(_starts(opens, size), stop, size)
 
     @classmethod
-    def of_ties(cls, values: Array, scale: Array, cuts: Array, count: Array | None = None) -> Self:
+    def of_ties(cls, values: Array, scale: Array, cuts: Array, size: Array | None = None) -> Self:
         """Neighbours within a few roundings of ``scale`` are tied, unless a cut precedes one."""
         blur = _ROUNDINGS * epsilon(values) * scale
         opens = cuts | ~(jnp.abs(values - previous(values)) <= blur)
         # A gentle ramp is no tie, so a run also ends each time that it has drifted by a blur.
-        drift = values - take(values, _starts(opens, count))
+        drift = values - take(values, _starts(opens, size))
         band = divide(drift, blur).astype("int32")
-        return cls.opening_at(opens | (band != previous(band)), count)
+        return cls.opening_at(opens | (band != previous(band)), size)
 
     def opens(self) -> Array:
         return self.start == _index(self.start)
@@ -47,7 +47,7 @@ class Runs(NamedTuple):
         return take(values, self.start)
 
     def means(self, values: Array) -> Array:
-        totals = Sums.of(values, self.count).between(self.start, self.stop)
+        totals = Sums.of(values, self.size).between(self.start, self.stop)
         return totals / (self.stop - self.start).astype(values.dtype)
 
 
@@ -71,8 +71,8 @@ def level_of(step: ArrayLike, lam: ArrayLike, point: Array) -> Array:
 
 
 def _index(values: Array) -> Array:
-    return jnp.arange(len(values), dtype="int32")
+    return jnp.arange(len(values), dtype="uint32")
 
 
-def _starts(opens: Array, count: Array | None) -> Array:
-    return accumulate(jnp.maximum, jnp.where(opens, _index(opens), 0), count)
+def _starts(opens: Array, size: Array | None) -> Array:
+    return accumulate(jnp.maximum, lambda k: jnp.where(entry(opens, k), k, 0), len(opens), size)

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jstructreg.backend.arrays import divide, entry, module_of
 from jstructreg.backend.routine import routine
 from jstructreg.backend.rules import Rule, non_negative
+from jstructreg.backend.scans import largest
 from jstructreg.backend.sorting import Ranking, largest_first
 from jstructreg.penalties.base import Description, Penalty, store_array
 from jstructreg.penalties.clusters import Clusters, clusters_of
@@ -41,6 +42,7 @@ class Slope(Description):
 
     degree = 1
     ties = True
+    calibrated = True
 
     def __post_init__(self) -> None:
         store_array(self, "weights")
@@ -92,7 +94,7 @@ class SortedL1(Penalty):
     def value(self, coef: Array, lam: ArrayLike = 1.0) -> Array:
         sizes = jnp.abs(coef.ravel())
         ranking = largest_first(lax.stop_gradient(sizes), sizes != 0)
-        return lam * jnp.sum(self.weights * ranking.sort(sizes))
+        return jnp.sum(self.weights * ranking.sort(sizes)) * lam
 
     def prox(self, point: Array, step: ArrayLike, lam: ArrayLike = 1.0) -> Array:
         thresholds = level_of(step, lam, point) * self.weights
@@ -114,7 +116,7 @@ def _shrink(point: Array, thresholds: Array) -> Array:
     """Bogdan et al.'s prox: the falling fit to the sorted sizes less their thresholds."""
     sizes = jnp.abs(point)
     ranking = _contenders(sizes, thresholds)
-    fit = falling_fit(ranking.sort(sizes) - thresholds, jnp.ones_like(sizes), ranking.count)
+    fit = falling_fit(ranking.sort(sizes) - thresholds, jnp.ones_like(sizes), ranking.size)
     shrunk = ranking.unsort(fit, jnp.zeros_like(sizes))
     return jnp.where(shrunk <= 0, 0, jnp.where(point < 0, -shrunk, shrunk))
 
@@ -122,10 +124,10 @@ def _shrink(point: Array, thresholds: Array) -> Array:
 @routine
 def _entry_levels(sizes: Array, weights: Array) -> Array:
     """The falling fit to the sorted sizes over their weights. Low levels only keep their order."""
-    floor = _EXACT_SHARE * divide(jnp.max(sizes), weights[0])
+    floor = _EXACT_SHARE * divide(largest(sizes), weights[0])
     ranking = _contenders(sizes, jnp.where(weights == 0, 0, floor * weights))
-    fit = falling_fit(ranking.sort(sizes), weights, ranking.count)
-    last = jnp.maximum(ranking.count - 1, 0)
+    fit = falling_fit(ranking.sort(sizes), weights, ranking.size)
+    last = jnp.maximum(ranking.size, 1) - 1
     return ranking.unsort(fit, jnp.minimum(divide(sizes, entry(weights, last)), entry(fit, last)))
 
 
