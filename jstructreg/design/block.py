@@ -1,4 +1,4 @@
-"""A working set: a fixed number of a design's columns, with their Gram matrix."""
+"""A working set: a fixed number of a design's columns, perhaps with their Gram matrix."""
 
 from typing import NamedTuple
 
@@ -16,12 +16,12 @@ class Block(NamedTuple):
     """The column in each slot. An empty slot holds the index p, and a column of zeros."""
     vectors: Array
     """(slots, n)."""
-    gram: Array
+    gram: Array | None
 
     @classmethod
-    def empty(cls, design: Design, slots: int) -> "Block":
+    def empty(cls, design: Design, slots: int, gram: bool) -> "Block":
         (n, p), dtype = design.shape, design.norm.dtype
-        zeros = jnp.zeros((slots, n), dtype), jnp.zeros((slots, slots), dtype)
+        zeros = jnp.zeros((slots, n), dtype), jnp.zeros((slots, slots), dtype) if gram else None
         return cls(jnp.full(slots, p, "int32"), *zeros)
 
     def take(self, values: Array, fill: float | bool = 0) -> Array:
@@ -51,10 +51,11 @@ class Block(NamedTuple):
             weakness, slot = lax.top_k(-block.take(priority, -1), batch)
             better = claim > -weakness
             slot = jnp.where(better, slot, slots)  # out of range, so the update is dropped
-            fresh = jnp.take(design.matrix, newcomers, axis=1, mode="clip").T
+            fresh = design.take(newcomers)
             vectors = block.vectors.at[slot].set(fresh)
-            products = dot(fresh, vectors, transposed=True)
-            gram = block.gram.at[slot].set(products).at[:, slot].set(products.T)
+            if (gram := block.gram) is not None:
+                products = dot(fresh, vectors, transposed=True)
+                gram = gram.at[slot].set(products).at[:, slot].set(products.T)
             block = Block(block.columns.at[slot].set(newcomers), vectors, gram)
             return block, jnp.where(better[-1], count - batch, 0)
 

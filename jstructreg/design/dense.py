@@ -151,6 +151,12 @@ class Design(NamedTuple):
     def gram_row(self, column: Array) -> Array:
         return self.correlate(self.matrix[:, column]) if self.gram is None else self.gram[column]
 
+    def take(self, columns: Array) -> Array:
+        """These columns as rows: of ``vectors`` if the design has them, and else of Z."""
+        if self.vectors is not None:
+            return jnp.take(self.vectors.matrix, columns, axis=0, mode="clip")
+        return jnp.take(self.matrix, columns, axis=1, mode="clip").T
+
     def at_rows(self, rows: Array, coef: Array) -> Array:
         """The centred predictions for these rows, whether or not they have a share."""
         matrix = self.centring(self.X[rows], jnp.ones(len(rows), coef.dtype))

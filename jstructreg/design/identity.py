@@ -11,14 +11,14 @@ class Diagonal(NamedTuple):
 
     n: int
 
-    def times(self, coef: Array) -> Array:
+    def times(self, coef: Array, sparse: bool = False) -> Array:
         return coef.T * self.n**0.5
 
     def correlate(self, residual: Array) -> Array:
         return residual.T * self.n**0.5
 
     def squared_lengths(self, weight: Array, centred: bool) -> Array:
-        return self.n * weight
+        return (self.n * weight).astype("float32")
 
 
 class Identity(NamedTuple):

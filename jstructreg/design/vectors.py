@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jstructreg.backend.arrays import dot
+from jstructreg.backend.arrays import dot, entry, with_entry
+from jstructreg.design.products import sparse_dot
 
 
 class Vectors(NamedTuple):
@@ -19,12 +20,20 @@ class Vectors(NamedTuple):
     def of(cls, matrix: Array) -> "Vectors":
         return cls(matrix, matrix.astype("float32"))
 
-    def take(self, columns: Array) -> "Vectors":
-        """An index past the last gives a column of zeros."""
-        return Vectors.of(self.matrix.at[columns].get(mode="fill", fill_value=0))
+    def take(self, columns: Array, count: Array, size: int) -> "Vectors":
+        """The first ``count`` of these columns, and zeros up to ``size``; in float32 alone.
 
-    def times(self, coef: Array) -> Array:
-        return dot(coef, self._for(coef)).T
+        XLA copies whole rows several times faster than it gathers them.
+        """
+
+        def copy(k: Array, taken: Array) -> Array:
+            return with_entry(taken, k, entry(self.rounded, entry(columns, k)))
+
+        zeros = jnp.zeros((size, self.matrix.shape[1]), "float32")
+        return Vectors.of(lax.fori_loop(jnp.int32(0), count, copy, zeros))
+
+    def times(self, coef: Array, sparse: bool = False) -> Array:
+        return (sparse_dot if sparse else dot)(coef, self._for(coef)).T
 
     def correlate(self, residual: Array) -> Array:
         return dot(residual.T, self._for(residual), transposed=True)

@@ -123,7 +123,7 @@ def plan_for(task: Task, n_lams: int) -> Plan:
     settings, penalty = task.settings, task.columns.penalty
     plan = Plan(
         settings.method, *task.shape, math.prod(task.coef_shape[1:]), n_lams, penalty.degree,
-        penalty.on(task.shape[1], None, task.dtype).restricts, settings.identity,
+        penalty.separable, penalty.convex, penalty.on(task.shape[1], None, task.dtype).restricts, settings.identity,
     )  # fmt: skip
     device.require_memory(
         plan.workspace * task.dtype.itemsize // 8,

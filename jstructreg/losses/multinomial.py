@@ -10,6 +10,7 @@ from jax import Array
 
 from jstructreg.backend.rules import Rule
 from jstructreg.losses.base import Loss, x_log_x
+from jstructreg.losses.risk import Curvature, RowRisk
 
 
 @jax.tree_util.register_dataclass
@@ -43,6 +44,9 @@ class Multinomial(Loss):
     def response(self, eta: Array) -> Array:
         return jax.nn.softmax(eta)
 
+    def risk(self, y: Array, share: Array) -> RowRisk:
+        return _Risk(self, y, share)
+
     def identified(self, intercept: Array) -> Array:
         return intercept - jnp.mean(intercept, axis=-1, keepdims=True)
 
@@ -75,3 +79,19 @@ class Multinomial(Loss):
 
     def _is_own(self, y: Any) -> Any:
         return y[..., None] == np.arange(self.n_classes, dtype="int32")
+
+
+class _Risk(RowRisk):
+    def curvature(self, eta: Array) -> Curvature:
+        """Each row's is the covariance of its class indicators; far cheaper than by autodiff."""
+        chance = jax.nn.softmax(eta)
+        weighted = self.share[:, None] * chance
+
+        def times(move: Array) -> Array:
+            return weighted * (move - jnp.sum(chance * move, axis=1, keepdims=True))
+
+        together = jnp.sum(weighted.T[:, None] * chance.T, axis=-1)
+        eye = jnp.eye(len(together), dtype=eta.dtype)
+        apart = together * (1 - eye)
+        shift = eye * jnp.sum(apart, axis=1) - apart
+        return Curvature(times, jnp.mean(weighted * (1 - chance), axis=1), shift)

@@ -17,6 +17,8 @@ class Curvature(NamedTuple):
     times: Callable[[Array], Array]
     diagonal: Array
     """(n,), averaged over the responses. It sets steps and scales, so it may be rough."""
+    shift: Array | float = 0.0
+    """The Hessian in the intercept: one number, or (q, q)."""
 
 
 class Risk(Protocol):
@@ -52,14 +54,15 @@ class RowRisk(NamedTuple):
     def curvature(self, eta: Array) -> Curvature:
         if eta.ndim == 1:
             diagonal = -jax.jvp(self.residual, (eta,), (jnp.ones_like(eta),))[1]
-            return Curvature(lambda move: diagonal * move, diagonal)
+            return Curvature(lambda move: diagonal * move, diagonal, jnp.sum(diagonal))
         change = jax.linearize(self.residual, eta)[1]
 
-        def own(unit: Array) -> Array:
-            return -jnp.sum(change(jnp.broadcast_to(unit, eta.shape)) * unit, axis=1)
+        def along(unit: Array) -> tuple[Array, Array]:
+            bent = -change(jnp.broadcast_to(unit, eta.shape))
+            return jnp.sum(bent * unit, axis=1), jnp.sum(bent, axis=0)
 
-        diagonals = lax.map(own, jnp.eye(eta.shape[1], dtype=eta.dtype))
-        return Curvature(lambda move: -change(move), jnp.mean(diagonals.T, axis=1))
+        diagonals, shift = lax.map(along, jnp.eye(eta.shape[1], dtype=eta.dtype))
+        return Curvature(lambda move: -change(move), jnp.mean(diagonals, axis=0), shift)
 
     def slack(self, eta: Array, residual: Array) -> Array | None:
         conjugate = self.loss.conjugate(self.y, -self._unweighted(residual))

@@ -84,7 +84,7 @@ def certify(
             gap = jnp.maximum(gap, 0) + jnp.maximum(gauge.loss_noise, hidden)
         excess = jnp.maximum(excess, divide(gap, enough))
     else:
-        error = term.majorised(coef, lam).optimality(coef, point.pull, lam, gauge.step)
+        error = term.optimality(coef, point.pull, lam, gauge.step)
         allowed = tol * pull_size(gauge, term, point, lam) + FREE_ROUNDING / 4 * gauge.noise
         excess = jnp.maximum(excess, jnp.max(divide(error, allowed)))
         excess = jnp.maximum(excess, divide(gauge.kink, enough))

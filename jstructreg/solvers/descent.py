@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jstructreg.backend.arrays import choose, epsilon, pick
 from jstructreg.solvers.model import Model, Point
-from jstructreg.solvers.refine import Solution, Start, Stopping, refine
+from jstructreg.solvers.refine import Round, Start, Stopping, refine
 from jstructreg.solvers.term import Term
 
 MAX_REACH = 16
@@ -47,49 +47,37 @@ def descend(
     lams: Array,
     window: int = 1,
     improve: Callable[[Array, Start], Start] = lambda _, start: start,
-) -> tuple[Trend, Solution]:
+    keep: Callable[[Round], Any] = lambda end: end.solution,
+) -> tuple[Trend, Any]:
     """Solve at falling lams, ``window`` of them at a time.
 
     One at a time takes about a fifth of the steps of ten, since the starts are closer. Several
     make their products with the Hessian one matrix product, which pays on large dense problems.
+
+    A penalty that is not convex starts each fit from that of its majorant at 0, the Lasso. The
+    path goes on from the Lasso's too, so that no fit depends on the lams before it.
     """
+    convex = term.majorised(jnp.zeros_like(trend.point.coef), lams[0])
 
-    def solve(trend: Trend, step_size: Array, lam: Array) -> tuple[Point, Array, Solution]:
+    def solve(trend: Trend, control: Any, lam: Array) -> tuple[Point, Any, Any]:
         trusted = lam >= trend.lam * (1 - 8 * epsilon(lam))
-        start = Start(trend.guess(lam), trend.lam, trusted, step_size, jnp.int32(0))
-        start = improve(lam, start)
+        start = Start(trend.guess(lam), trend.lam, trusted, control, jnp.int32(0))
+        end = refine(model, convex, stopping, lam, improve(lam, start))
         if term.penalty.convex:
-            end = refine(model, term, stopping, lam, start)
-            return end.point, end.control.step_size, end.solution
-        return _reweighted(model, term, stopping, lam, start)
+            return end.point, end.control, keep(end)
+        onward = Start(end.point, lam, jnp.array(True), end.control, end.n_steps)
+        return end.point, end.control, keep(refine(model, term, stopping, lam, onward))
 
-    def advance(state: tuple[Trend, Array], lams: Array) -> tuple[tuple[Trend, Array], Solution]:
-        trend, step_size = state
+    def advance(state: tuple[Trend, Any], lams: Array) -> tuple[tuple[Trend, Any], Any]:
+        trend, control = state
         if window == 1:
-            point, step_size, solution = solve(trend, step_size, lams[0])
-            return (trend.extend(lams[0], point), step_size), jax.tree.map(
-                lambda x: x[None], solution
-            )
-        points, step_sizes, solutions = jax.vmap(partial(solve, trend, step_size))(lams)
+            point, control, kept = solve(trend, control, lams[0])
+            return (trend.extend(lams[0], point), control), jax.tree.map(lambda x: x[None], kept)
+        points, controls, kept = jax.vmap(partial(solve, trend, control))(lams)
         for i in (max(window - 4, 0), window - 1):
             trend = trend.extend(lams[i], pick(points, i))
-        return (trend, step_sizes[-1]), solutions
+        return (trend, pick(controls, window - 1)), kept
 
     padded = jnp.pad(lams, (0, -len(lams) % window), mode="edge").reshape(-1, window)
-    (trend, _), solutions = lax.scan(advance, (trend, jnp.float32(1)), padded)
-    return trend, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: len(lams)], solutions)
-
-
-def _reweighted(
-    model: Model, term: Term, stopping: Stopping, lam: Array, start: Start
-) -> tuple[Point, Array, Solution]:
-    """Solve the majorant at 0, which is the Lasso, and reweight from there.
-
-    The path goes on from the Lasso's point, so a fit does not depend on the lams before it.
-    """
-    lasso = refine(
-        model, term.majorised(jnp.zeros_like(start.point.coef), lam), stopping, lam, start
-    )
-    step_size = lasso.control.step_size
-    onward = Start(lasso.point, lam, jnp.array(True), step_size, lasso.n_steps)
-    return lasso.point, step_size, refine(model, term, stopping, lam, onward).solution
+    (trend, _), kept = lax.scan(advance, (trend, model.begin(trend.point)), padded)
+    return trend, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: len(lams)], kept)

@@ -12,9 +12,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.backend.arrays import choose
+from jstructreg.design import Block, Vectors
 from jstructreg.losses import Loss
-from jstructreg.solvers import newton
 from jstructreg.solvers.model import Gauge, Point, Progress
+from jstructreg.solvers.newton import Habits
+from jstructreg.solvers.proximal_newton import Effort, proximal_step
+from jstructreg.solvers.settling import has_escaped, settle
 from jstructreg.solvers.smooth import Rows, Scales, Smooth
 from jstructreg.solvers.spectral import least_squares
 from jstructreg.solvers.term import Term
@@ -26,7 +29,7 @@ MAX_UPDATES = 200
 
 class Control(NamedTuple):
     step_size: Array
-    radius: Array
+    habits: Habits
     multiplier: Array | None
     width: Array | None
     """Relative to the scales of eta and of the residual."""
@@ -37,8 +40,6 @@ class General(NamedTuple):
 
     base: Smooth
     kinked: bool
-    sizes: tuple[int, ...]
-    """Of the working sets."""
     origin: Point
 
     @classmethod
@@ -47,20 +48,23 @@ class General(NamedTuple):
     ) -> "General":
         """``offset`` has the shape of eta."""
         risk, zero = loss.risk(y, design.share), jnp.zeros((), offset.dtype)
-        base = Smooth(design, risk, offset, intercept, loss.may_escape, Scales(zero, zero))
+        base = Smooth(design, risk, offset, intercept, loss.may_escape, Scales(zero, zero), sizes)
 
         def scaled(rows: Rows) -> Smooth:
             size = base.size(base.per_share(rows.residual))
             return base._replace(scales=Scales(jnp.abs(risk.mean(base.eta(rows))), size))
 
         nothing = jnp.zeros_like(offset)
-        rows = Rows(nothing, nothing[0], nothing, zero, zero)
+        rows = Rows(nothing, nothing[0], nothing, zero, zero, zero, zero)
         if loss.location and intercept:
             rows = rows._replace(intercept=(y - offset)[jnp.argmax(design.share)])
         coef = jnp.zeros((*offset.shape[1:], design.shape[1]), offset.dtype)
-        rough = scaled(rows._replace(residual=risk.residual(base.eta(rows))))
-        model = cls(rough, not loss.smooth, sizes, Point(coef, coef, zero, rows))
-        origin = model.evaluate(coef)
+        rows = rows._replace(residual=risk.residual(base.eta(rows)))
+        model = cls(
+            scaled(rows), not loss.smooth, Point(coef, coef, zero, rows._replace(residual=nothing))
+        )
+        smooth = model._smooth(model.begin(model.origin))
+        origin = model._true(smooth.evaluate(coef, nothing, rows))
         return model._replace(base=scaled(origin.rows), origin=origin)
 
     @property
@@ -69,8 +73,22 @@ class General(NamedTuple):
 
     def evaluate(self, coef: Array) -> Point:
         """With a kink, the intercept and the residual are those of a first smoothing."""
-        smooth = self._smooth(self.begin(self.origin, jnp.float32(1)))
-        return self._true(smooth.evaluate(coef, self.origin.rows))
+        smooth = self._smooth(self.begin(self.origin))
+        return self._true(smooth.evaluate(coef, self.design.vectors.times(coef), self.origin.rows))
+
+    def on_block(self, block: Block, sizes: tuple[int, ...]) -> "General":
+        design = self.design._replace(vectors=Vectors.of(block.vectors))
+        base = self.base._replace(design=design, sizes=sizes)
+        return General(base, self.kinked, self.origin.on(block))
+
+    def from_block(self, block: Block, points: Point) -> Point:
+        """Several points of ``on_block``, on all the columns."""
+        pull = jax.vmap(self.design.vectors.correlate)(points.rows.residual)
+        return points._replace(coef=block.spread(points.coef, pull.shape[-1]), pull=pull)
+
+    def precise(self) -> "General":
+        """For the few fits that a block could not finish."""
+        return self._replace(base=self.base._replace(sizes=()))
 
     def losses(self, coef: Array, intercept: Array) -> Array:
         """At each of several fits."""
@@ -83,7 +101,7 @@ class General(NamedTuple):
 
     def gauge(self, point: Point) -> Gauge:
         base, rows = self.base, point.rows
-        eta, noise = base.eta(rows), base.noise(point.coef, rows)
+        eta, noise = base.eta(rows), jnp.abs(rows.noise)
         kink = base.risk.slack(eta, rows.residual)
 
         def slack(shrink: Array) -> Any:
@@ -94,30 +112,32 @@ class General(NamedTuple):
             base.scales.residual,
             base.scales.step,
             noise,
-            base.loss_noise(point) + noise * jnp.sqrt(jnp.sum(point.coef**2)),
+            jnp.abs(rows.loss_noise) + noise * jnp.sqrt(jnp.sum(point.coef**2)),
             None if kink is None else slack,
             kink if self.kinked and kink is not None else 0.0,
-            newton.has_escaped(point),
+            has_escaped(point),
         )
 
-    def begin(self, point: Point, step_size: Array) -> Control:
+    def begin(self, point: Point, last: Control | None = None) -> Control:
         scale = self.base.scales.eta
+        if last is None:
+            habits = Habits(scale, jnp.ones(point.coef.shape[-1], "float32"), jnp.array(True))
+            last = Control(jnp.float32(1), habits, None, None)
         if not self.kinked:
-            return Control(step_size, 8 * scale, None, None)
-        return Control(step_size, scale, point.rows.residual, jnp.full_like(scale, FIRST_WIDTH))
+            return last._replace(habits=last.habits._replace(radius=8 * scale))
+        habits, width = last.habits._replace(radius=scale), jnp.full_like(scale, FIRST_WIDTH)
+        return Control(last.step_size, habits, point.rows.residual, width)
 
     def improve(
         self, term: Term, lam: Array, point: Point, control: Control, target: Array, budget: Array
     ) -> Progress:
         def advance() -> Progress:
-            smooth, forcing = self._smooth(control), 0.1 if self.kinked else 0.01
-            step = newton.proximal_step(
-                smooth, term, lam, point, control.radius, self.sizes, control.step_size,
-                target, budget, forcing,
-            )  # fmt: skip
-            found, whole = newton.settle(smooth, term, step.point, self.sizes), step.length == 1
+            smooth = self._smooth(control)
+            effort = Effort(target, 0.03 if self.kinked else 0.01, budget, control.step_size)
+            step = proximal_step(smooth, term, lam, point, control.habits, effort)
+            found, whole = settle(smooth, term, step.point, step.habits), step.length == 1
             solved = (step.report.solved & whole) | (step.length == 0)
-            own = control._replace(step_size=step.report.step_size, radius=step.radius)
+            own = control._replace(step_size=step.report.step_size, habits=step.habits)
             if self.kinked:
                 error = jnp.max(term.optimality(found.coef, found.pull, lam, smooth.scales.step))
                 change = smooth.size(smooth.per_share(found.rows.residual - control.multiplier))
@@ -134,24 +154,24 @@ class General(NamedTuple):
     def settled(self, term: Term, point: Point, anchor: Array | None = None) -> Point:
         """The least loss along the unpenalised directions, and the active ones of ``anchor``."""
         if not self.kinked:
-            return newton.settle(self.base, term, point, self.sizes, anchor)
+            return settle(self.base, term, point, self.begin(point).habits, anchor)
 
         def update(state: tuple[Point, Control, Array]) -> tuple[Point, Control, Array]:
             point, control, count = state
             smooth = self._smooth(control)
-            point = smooth.evaluate(point.coef, point.rows)
-            point = self._true(newton.settle(smooth, term, point, self.sizes, anchor))
+            point = smooth.evaluate(point.coef, point.rows.fitted, point.rows)
+            point = self._true(settle(smooth, term, point, control.habits, anchor))
             gauge = self.gauge(point)
             done = ~(gauge.kink > gauge.loss_noise)
             return point, _updated(control, point), jnp.where(done, MAX_UPDATES, count + 1)
 
-        start = point, self.begin(point, jnp.float32(1)), jnp.int32(0)
+        start = point, self.begin(point), jnp.int32(0)
         return lax.while_loop(lambda state: state[2] < MAX_UPDATES, update, start)[0]
 
     def unpenalised(self, term: Term, included: Array) -> Point:
         """The fit on the included columns; of least norm, if there are more of them than rows."""
         everything = term._replace(free=included, flat=None)
-        point = self._replace(sizes=()).settled(everything, self.origin)
+        point = self.precise().settled(everything, self.origin)
         n, p = self.design.shape
         if p < n or term.bounds is not None or self.design.is_identity:
             return point

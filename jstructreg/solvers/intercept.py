@@ -1,13 +1,12 @@
 """The intercept of a loss that is not quadratic. It is kept optimal, so no solver sees it."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.backend.arrays import choose, entry, epsilon
-from jstructreg.losses.risk import Risk, by_row
+from jstructreg.losses.risk import Risk
 from jstructreg.solvers.model import Product
 
 MAX_STEPS = 200
@@ -17,12 +16,14 @@ class _Search(NamedTuple):
     intercept: Array
     residual: Array
     pull: Array
+    step: Array
+    """The next to try."""
     radius: Array
     n_steps: Array
 
 
 def best_intercept(
-    risk: Risk, share: Array, rest: Array, start: Array, radius: Array, allowed: Array
+    risk: Risk, rest: Array, start: Array, radius: Array, allowed: Array
 ) -> tuple[Array, Array]:
     """The intercept to add to ``rest``, and the residual there, whose sum is within ``allowed``.
 
@@ -30,37 +31,31 @@ def best_intercept(
     past the root, so the search is a bisection where the loss has no curvature.
     """
 
-    def look(intercept: Array, radius: Array, n_steps: Array) -> _Search:
-        residual = risk.residual(rest + intercept)
-        return _Search(intercept, residual, jnp.sum(residual, axis=0), radius, n_steps)
-
     def advance(now: _Search) -> _Search:
-        times = risk.curvature(rest + now.intercept).times
-        damping = jnp.max(jnp.abs(now.pull)) / now.radius * by_row(share, rest)
-        step = intercept_solver(lambda move: times(move) + damping * move, rest)(now.pull)
-        length = jnp.max(jnp.abs(step))
-        moved = jnp.any(now.intercept + step != now.intercept)
-        n_steps = jnp.where(moved, now.n_steps + 1, MAX_STEPS)
-        new = look(now.intercept + step, jnp.maximum(now.radius, 4 * length), n_steps)
-        sound = jnp.sum(new.pull * step) >= -0.5 * jnp.sum(now.pull * step)
-        return choose(sound, new, now._replace(radius=length / 2, n_steps=n_steps))
+        intercept, length = now.intercept + now.step, jnp.max(jnp.abs(now.step))
+        residual, shift = risk.residual(rest + intercept), risk.curvature(rest + intercept).shift
+        pull, radius = jnp.sum(residual, axis=0), jnp.maximum(now.radius, 4 * length)
+        step = intercept_solver(shift, jnp.max(jnp.abs(pull)) / radius)(pull)
+        sound = (jnp.sum(pull * now.step) >= -0.5 * jnp.sum(now.pull * now.step)) | (length == 0)
+        new = _Search(intercept, residual, pull, step, radius, now.n_steps + 1)
+        shorter = now._replace(step=now.step / 2, radius=length / 2, n_steps=new.n_steps)
+        return choose(sound, new, shorter)
 
     def unsettled(now: _Search) -> Array:
-        return (jnp.max(jnp.abs(now.pull)) > allowed) & (now.n_steps < MAX_STEPS)
+        moves = jnp.any(now.intercept + now.step != now.intercept) & (now.n_steps < MAX_STEPS)
+        return (now.n_steps == 0) | ((jnp.max(jnp.abs(now.pull)) > allowed) & moves)
 
-    return lax.while_loop(unsettled, advance, look(start, radius, jnp.int32(0)))[:2]
+    still = jnp.zeros_like(start)
+    first = _Search(start, jnp.zeros_like(rest), still, still, radius, jnp.int32(0))
+    return lax.while_loop(unsettled, advance, first)[:2]
 
 
-def intercept_solver(hessian: Product, eta: Array) -> Callable[[Array], Array]:
-    """From a pull on the intercept to the shift that cancels it, under a Hessian in eta."""
-    if eta.ndim == 1:
-        inverse = 1 / jnp.sum(hessian(jnp.ones_like(eta)))
+def intercept_solver(curvature: Array, damping: Array) -> Product:
+    """From a pull on the intercept to the shift that cancels it."""
+    if curvature.ndim == 0:
+        inverse = 1 / (curvature + damping)
         return lambda pull: inverse * pull
-
-    def column(unit: Array) -> Array:
-        return jnp.sum(hessian(jnp.broadcast_to(unit, eta.shape)), axis=0)
-
-    inverse = _inverse(lax.map(column, jnp.eye(eta.shape[1], dtype=eta.dtype)))
+    inverse = _inverse(curvature + damping * jnp.eye(len(curvature), dtype=curvature.dtype))
     return lambda pull: jnp.sum(inverse * pull, axis=1)
 
 

@@ -8,16 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jstructreg.backend.arrays import epsilon, rarely
+from jstructreg.design import Block, Vectors
 from jstructreg.design.products import sparse_dot
 from jstructreg.solvers.fista import fista
 from jstructreg.solvers.model import Gauge, Point, Product, Progress
 from jstructreg.solvers.spectral import least_squares
 from jstructreg.solvers.term import Term
 from jstructreg.solvers.unpenalised import FREE_ROUNDING, conjugate_gradients
-
-
-class Control(NamedTuple):
-    step_size: Array
 
 
 class Quadratic(NamedTuple):
@@ -44,21 +41,22 @@ class Quadratic(NamedTuple):
     def gauge(self, point: Point) -> Gauge:
         return squared_gauge(self.origin, point)
 
-    def begin(self, point: Point, step_size: Array) -> Control:
-        return Control(step_size)
+    def begin(self, point: Point, last: Array | None = None) -> Array:
+        """The rounds hand on FISTA's step size."""
+        return jnp.float32(1) if last is None else last
 
     def improve(
-        self, term: Term, lam: Array, point: Point, control: Control, target: Array, budget: Array
+        self, term: Term, lam: Array, point: Point, control: Array, target: Array, budget: Array
     ) -> Progress:
         unit, balanced = term.balanced()
         rounded = unit.astype("float32")
         end = fista(
             lambda change: rounded * self.rough_hessian(rounded * change), balanced, lam,
-            point.coef / unit, point.pull * unit, self.origin.loss, control.step_size,
+            point.coef / unit, point.pull * unit, self.origin.loss, control,
             target * unit, budget, safe_step=1 / point.coef.shape[-1],
         )  # fmt: skip
         point = self.settled(term, self.evaluate(term.clip(end.coef * unit)))
-        return Progress(point, Control(end.step_size), end.n_steps, end.solved)
+        return Progress(point, end.step_size, end.n_steps, end.solved)
 
     def settled(self, term: Term, point: Point, anchor: Array | None = None) -> Point:
         """The least loss along the unpenalised directions, and the active ones of ``anchor``."""
@@ -81,6 +79,21 @@ class LeastSquares(NamedTuple):
         """The point whose fitted values are known."""
         residual = self.response - fitted
         return Point(coef, self.design.correlate(residual), jnp.sum(residual**2) / 2)
+
+    def on_block(self, block: Block, sizes: tuple[int, ...]) -> Quadratic:
+        if block.gram is not None:
+            return Quadratic.of_gram(self.origin.on(block), block.gram)
+        vectors = Vectors.of(block.vectors)
+
+        def hessian(coef: Array) -> Array:
+            return vectors.correlate(vectors.times(coef, sparse=True))
+
+        return Quadratic.of(self.origin.on(block), hessian, hessian)
+
+    def from_block(self, block: Block, points: Point) -> Point:
+        """Several points of ``on_block``, on all the columns. Only their coefficients are read."""
+        coef = block.spread(points.coef, self.design.shape[1])
+        return jax.vmap(self.complete)(coef, block.times(points.coef))
 
     def evaluate(self, coef: Array) -> Point:
         """From the residual, which keeps its digits however much the columns cancel."""
@@ -117,12 +130,13 @@ class LeastSquares(NamedTuple):
         sizes = jax.vmap(magnitude, (None, 0))(self.origin, coef)
         return jnp.any(sizes > _gram_limit(self.origin))
 
-    def quadratic(self, precise: bool = False) -> Quadratic:
+    def quadratic(self) -> Quadratic:
         design = self.design
         model = Quadratic.of(self.origin, design.gram_times, design.rounded().gram_times)
-        return (
-            model._replace(evaluate=self.evaluate) if precise or not design.prefers_gram else model
-        )
+        return model if design.prefers_gram else model._replace(evaluate=self.evaluate)
+
+    def precise(self) -> Quadratic:
+        return self.quadratic()._replace(evaluate=self.evaluate)
 
 
 def _settled(

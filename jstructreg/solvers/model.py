@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from jax import Array
 
+from jstructreg.design import Block
 from jstructreg.solvers.term import Term
 
 Product = Callable[[Array], Array]
@@ -23,6 +24,9 @@ class Point(NamedTuple):
     def intercept(self) -> Array | None:
         """None where centring has removed it."""
         return None if self.rows is None else self.rows.intercept
+
+    def on(self, block: Block) -> "Point":
+        return self._replace(coef=block.take(self.coef), pull=block.take(self.pull))
 
 
 class Gauge(NamedTuple):
@@ -59,8 +63,8 @@ class Progress(NamedTuple):
 class Model(Protocol):
     def gauge(self, point: Point) -> Gauge: ...
 
-    def begin(self, point: Point, step_size: Array) -> Any:
-        """The state that the rounds at one lam hand on. It has a field ``step_size``."""
+    def begin(self, point: Point, last: Any = None) -> Any:
+        """The state that the rounds at one lam hand on, from that of the last lam."""
 
     def improve(
         self, term: Term, lam: Array, point: Point, control: Any, target: Array, budget: Array

@@ -49,7 +49,9 @@ class Plan(NamedTuple):
     responses: int
     n_lams: int
     degree: int | None
-    """The penalty's. A norm keeps at most about n columns, and ridge keeps all."""
+    """The penalty's. The Lasso keeps at most about n columns, and ridge keeps all."""
+    separable: bool = True
+    convex: bool = True
     restricts: bool = True
     """Whether the penalty allows a working set."""
     identity: bool = False
@@ -57,6 +59,10 @@ class Plan(NamedTuple):
     @property
     def is_exact(self) -> bool:
         return self.method in ("homotopy", "spectral", "prox")
+
+    @property
+    def is_iterative(self) -> bool:
+        return self.method in ("fista", "newton")
 
     @property
     def workspace(self) -> int:
@@ -79,14 +85,26 @@ class Plan(NamedTuple):
     @property
     def slots(self) -> int:
         """The size of the working set; 0 for none, where dense products are no dearer."""
-        return 0 if self.method == "fista" and not self._gains_by_zeros else self.support_room
+        if self.is_iterative and not (self._gains_by_zeros and self.convex):
+            return 0
+        return (
+            0 if self.method == "newton" and self.p < 3 * self.support_room else self.support_room
+        )
+
+    @property
+    def block_gram(self) -> bool:
+        """Whether products on the working set go through its Gram matrix."""
+        return self.method != "newton" and (self.separable or self.slots <= 2 * self.n)
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        """Those of the working sets of a Newton step. Each costs compilation."""
-        least = max(48, min(self.n, self.p) // 2 // 16 * 16)
-        sizes = (size for size in (least, 3 * least, 9 * least) if size <= 0.6 * self.p)
-        return tuple(sizes) if self._gains_by_zeros and not self.identity else ()
+        """Of the smaller sets that a Newton step may choose. Each costs compilation."""
+        if not self._gains_by_zeros or self.identity:
+            return ()
+        columns = self.slots or self.p
+        largest = min(columns // 2, self.support_room)
+        sizes = (math.ceil(largest / part / 16) * 16 for part in (6, 2.4, 1))
+        return tuple(size for size in sizes if size >= 32 and size * self.n >= 12_000)
 
     @property
     def _gains_by_zeros(self) -> bool:
@@ -95,7 +113,12 @@ class Plan(NamedTuple):
     @property
     def support_room(self) -> int:
         """How many columns to allow for the supports of neighbouring lams."""
-        room = 3 * self.n // 2 + 96 if self.degree == 1 else min(2 * self.n, self.n + 2048) + 384
+        if not self.separable:
+            room = 5 * self.n + 96
+        elif self.degree == 1 or not self.convex:
+            room = 3 * self.n // 2 + 96
+        else:
+            room = min(2 * self.n, self.n + 2048) + 384
         affordable = max(4096, math.isqrt(self.n * self.p // 8))
         return min(room, affordable, self.p)
 

@@ -1,5 +1,6 @@
 """Rounds of steps at one lam, until the certificate holds."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -7,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jstructreg.backend import device
 from jstructreg.backend.arrays import rarely
 from jstructreg.solvers.certificate import Certificate, Status, certify, pull_size
-from jstructreg.solvers.least_squares import LeastSquares, Quadratic
 from jstructreg.solvers.model import Model, Point
 from jstructreg.solvers.term import Term
 
@@ -44,7 +45,8 @@ class Start(NamedTuple):
     """The lam that this start is good for."""
     trusted: Array
     """Whether to try the certificate before any step."""
-    step_size: Array
+    control: Any
+    """The model's, from the last lam if there was one."""
     n_steps: Array
 
 
@@ -83,10 +85,7 @@ class Round(NamedTuple):
 
 
 def refine(model: Model, term: Term, stopping: Stopping, lam: Array, start: Start) -> Round:
-    """Take a start to a certified fit, or as near as the steps and the precision allow.
-
-    A penalty that is not convex is replaced in each round by its majorant at the last point.
-    """
+    """Take a start to a certified fit, or as near as the steps and the precision allow."""
     tol, max_steps, _ = stopping
     aim = stopping.accuracy(start.point.coef)
 
@@ -96,15 +95,14 @@ def refine(model: Model, term: Term, stopping: Stopping, lam: Array, start: Star
         gauge = model.gauge(now.point)
         wanted = accuracy * pull_size(gauge, term, now.point, level)
         budget = jnp.where(now.trusted, 0, jnp.minimum(max_steps - now.n_steps, ROUND_STEPS))
-        convex = term.majorised(now.point.coef, level)
-        end = model.improve(convex, level, now.point, now.control, wanted + gauge.noise, budget)
+        end = model.improve(term, level, now.point, now.control, wanted + gauge.noise, budget)
 
         certificate = certify(model.gauge, term, end.point, lam, tol)
         excess, n_steps = certificate.excess, now.n_steps + end.n_steps
         fell_short = end.solved & (level == lam)
         at_rounding = ~now.trusted & (level == lam) & jnp.all(gauge.noise > wanted)
         gained = excess < 0.9 * now.best
-        if not term.penalty.convex or end.point.rows is not None:  # one round was never to do it
+        if end.point.rows is not None:  # one Newton step was never meant to finish
             falling = certificate.objective < now.certificate.objective - gauge.loss_noise
             fell_short, at_rounding = fell_short & ~falling, at_rounding & end.solved & ~falling
             gained |= falling
@@ -132,7 +130,7 @@ def refine(model: Model, term: Term, stopping: Stopping, lam: Array, start: Star
         start.n_steps,
         jnp.where(jnp.isinf(start.level), lam, start.level),
         aim,
-        model.begin(start.point, start.step_size),
+        model.begin(start.point, start.control),
         unknown,
         jnp.int32(0),
         start.trusted,
@@ -145,8 +143,15 @@ def _escaped(certificate: Certificate) -> Array:
     return jnp.array(False) if certificate.unbounded is None else certificate.unbounded
 
 
+def each_lam(term: Term, function: Callable[..., Any]) -> Callable[..., Any]:
+    """``jax.vmap``, or a loop on a CPU where the penalty's own loops would not vectorise."""
+    if term.penalty.separable or not device.on_cpu():
+        return jax.vmap(function)
+    return lambda *arrays: lax.map(lambda own: function(*own), arrays)
+
+
 def confirm(
-    model: LeastSquares,
+    model: Any,
     term: Term,
     stopping: Stopping,
     lams: Array,
@@ -163,21 +168,23 @@ def confirm(
     ``guessed`` points get a step in any case, and ``excused`` ones none. None gets more than
     ``more_steps``.
     """
-    certificates = jax.vmap(partial(certify, model.gauge, term, tol=stopping.tol))(points, lams)
+    certificates = each_lam(term, partial(certify, model.gauge, term, tol=stopping.tol))(
+        points, lams
+    )
     pending = (guessed | ~(certificates.excess <= 1)) & jnp.logical_not(excused)
 
     def mend(
-        quadratic: Quadratic, lam: Array, point: Point, n_steps: Array, pending: Array
+        precise: Model, lam: Array, point: Point, n_steps: Array, pending: Array
     ) -> tuple[Point, Certificate, Array]:
-        start = Start(point, lam, ~pending, jnp.float32(1), n_steps)
+        start = Start(point, lam, ~pending, None, n_steps)
         own = stopping.unless(~pending)
         if more_steps is not None:
             own = own._replace(max_steps=jnp.minimum(own.max_steps, n_steps + more_steps))
-        return refine(quadratic, term, own, lam, start)[:3]
+        return refine(precise, term, own, lam, start)[:3]
 
     def mend_all(found: tuple[Point, Certificate, Array]) -> tuple[Point, Certificate, Array]:
         lanes = lams, found[0], found[2], pending
-        one = partial(mend, model.quadratic(precise=True))
+        one = partial(mend, model.precise())
         if lockstep:
             return jax.vmap(one)(*lanes)
         return lax.map(
@@ -187,4 +194,4 @@ def confirm(
     points, certificates, n_steps = rarely(
         jnp.any(pending), mend_all, (points, certificates, n_steps)
     )
-    return points, Solution(points.coef, certificates, n_steps)
+    return points, Solution(points.coef, certificates, n_steps, points.intercept)

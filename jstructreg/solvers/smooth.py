@@ -21,8 +21,11 @@ class Rows(NamedTuple):
     """Minus the gradient of the mean loss in eta. The pull is its product with the design."""
     stiffness: Array
     """The mean curvature."""
+    noise: Array
+    """The rounding in the pull: the residual's own, and what the curvature makes of eta's."""
+    loss_noise: Array
     drift: Array
-    """How far eta last moved although the pull had vanished; see ``newton.settle``."""
+    """How far eta last moved although the pull had vanished; see ``settling.settle``."""
 
 
 class Scales(NamedTuple):
@@ -48,6 +51,8 @@ class Smooth(NamedTuple):
     intercept: bool
     may_escape: bool
     scales: Scales
+    sizes: tuple[int, ...]
+    """Those of the working sets that a Newton step may choose."""
 
     def eta(self, rows: Rows) -> Array:
         return rows.fitted + self.offset + rows.intercept
@@ -62,32 +67,25 @@ class Smooth(NamedTuple):
     def rows(self, fitted: Array, near: Rows) -> Rows:
         """At the best intercept, which is sought from that of some rows nearby."""
         rest = fitted + self.offset
-        if self.intercept:
-            allowed = 2 * epsilon(rest) * jnp.sum(jnp.abs(near.residual))
-            allowed += epsilon(rest) * near.stiffness * self.size(self.eta(near))
-            intercept, residual = best_intercept(
-                self.risk, self.design.share, rest, near.intercept, 8 * self.scales.eta, allowed
-            )
-        else:
-            intercept, residual = near.intercept, self.risk.residual(rest)
-        stiffness = jnp.sum(self.risk.curvature(rest + intercept).diagonal)
-        return Rows(fitted, intercept, residual, stiffness, jnp.zeros_like(stiffness))
+        if not self.intercept:
+            return near._replace(fitted=fitted, residual=self.risk.residual(rest))
+        allowed = 2 * epsilon(rest) * jnp.sum(jnp.abs(near.residual))
+        allowed += epsilon(rest) * near.stiffness * self.size(self.eta(near))
+        found = best_intercept(self.risk, rest, near.intercept, 8 * self.scales.eta, allowed)
+        return Rows(fitted, *found, *near[3:])
 
     def point(self, coef: Array, rows: Rows, loss: Array) -> Point:
+        reach, root = self.design.reach, jnp.sqrt(by_row(self.design.share, rows.residual))
+        slope, eta = divide(rows.residual, root), root * self.eta(rows)
+        noise = reach(slope) + jnp.abs(rows.stiffness) * (reach(eta) + reach(coef))
+        length = jnp.linalg.vector_norm
+        loss_noise = jnp.abs(loss) + length(slope) * (length(eta) + length(coef))
+        eps = epsilon(coef)
+        rows = Rows(*rows[:4], 2 * eps * noise, 4 * eps * loss_noise, jnp.zeros_like(loss))
         return Point(coef, self.design.vectors.correlate(rows.residual), loss, rows)
 
-    def evaluate(self, coef: Array, near: Rows) -> Point:
-        rows = self.rows(self.design.vectors.times(coef), near)
-        return self.point(coef, rows, self.risk.mean(self.eta(rows)))
-
-    def noise(self, coef: Array, rows: Rows) -> Array:
-        """The rounding in the pull: the residual's own, and what the curvature makes of eta's."""
-        root = jnp.sqrt(by_row(self.design.share, rows.residual))
-        own = self.design.reach(divide(rows.residual, root))
-        blur = self.design.reach(root * self.eta(rows)) + self.design.reach(coef)
-        return 2 * epsilon(coef) * (own + jnp.abs(rows.stiffness) * blur)
-
-    def loss_noise(self, point: Point) -> Array:
-        blur = self.size(self.eta(point.rows)) + jnp.sqrt(jnp.sum(point.coef**2))
-        slope = self.size(self.per_share(point.rows.residual))
-        return 4 * epsilon(blur) * (jnp.abs(point.loss) + slope * blur)
+    def evaluate(self, coef: Array, fitted: Array, near: Rows) -> Point:
+        rows = self.rows(fitted, near)
+        eta = self.eta(rows)
+        rows = rows._replace(stiffness=jnp.sum(self.risk.curvature(eta).diagonal))
+        return self.point(coef, rows, self.risk.mean(eta))

@@ -33,9 +33,11 @@ def solve(
     far_end = FarEnd.of(problem, lams[-1], may_be_zero)
     if plan.method == "newton":
         stopping = stopping.unless(model.gauge(null).unbounded)
-        return _descend(problem, plan, far_end, stopping, start, lams)
     if plan.method != "spectral" and design.gram is None and plan.slots:
         return on_working_set(problem, plan, far_end, stopping, start, lams)
+
+    if plan.method == "newton":
+        return _descend(problem, plan, far_end, stopping, start, lams)
 
     def certified(coef: Array, n_steps: Array) -> tuple[Trend, Solution]:
         points = far_end.replace(lams, model.evaluate_all(coef))

@@ -15,7 +15,7 @@ from jstructreg.solvers.problem import Problem
 from jstructreg.solvers.refine import Start, Stopping, refine
 from jstructreg.solvers.spectral import least_squares
 from jstructreg.solvers.tableau import Tableau
-from jstructreg.solvers.unpenalised import free_pull
+from jstructreg.solvers.unpenalised import largest_free_pull
 
 
 class Projections(NamedTuple):
@@ -76,7 +76,7 @@ def project(
         new = new._replace(coef=block.spread(new.coef, p))
         return stop, block, choose(wanted & (index < stop), new, found)
 
-    start = jnp.int32(0), Block.empty(design, plan.support_room), nothing
+    start = jnp.int32(0), Block.empty(design, plan.support_room, gram=True), nothing
     return lax.while_loop(lambda state: state[0] < count, stretch, start)[2]
 
 
@@ -156,9 +156,7 @@ def refit_subspaces(
         start = model.evaluate(anchor)
         point = model.settled(term, start, anchor)
         point = model.evaluate(point.coef) if point.rows is None else point
-        unit, balanced = term.balanced()
-        left = free_pull(balanced, term.directions(anchor), point.coef / unit, point.pull * unit)
-        largest = jnp.max(jnp.abs(left))
+        largest = largest_free_pull(term, term.directions(anchor), point)
         return point, unpenalised_excess(model.gauge(point), point, largest, stopping.tol)
 
     return lax.map(one, coef)
@@ -199,10 +197,8 @@ def _refit_supports(
     def confine(own: tuple[Point, Array, Array]) -> tuple[Point, Array]:
         point, support, inside = own
         walls = jnp.where(support, bounds[0], 0), jnp.where(support, bounds[1], 0)
-        start = Start(point, zero, inside, jnp.float32(1), jnp.int32(0))
-        end = refine(
-            model.quadratic(precise=True), term._replace(bounds=walls), stopping, zero, start
-        )
+        start = Start(point, zero, inside, None, jnp.int32(0))
+        end = refine(model.precise(), term._replace(bounds=walls), stopping, zero, start)
         return end.point, end.certificate.excess
 
     inside = jnp.all((points.coef == coef).reshape(len(coef), -1), axis=1)

@@ -95,7 +95,7 @@ class Term(NamedTuple):
         """The size of the objective's least subgradient, as one proximal step shows it."""
         unit, balanced = self.balanced()
         coef = coef / unit
-        move = balanced.prox(coef + step * unit * pull, step, lam) - coef
+        move = balanced.majorised(coef, lam).prox(coef + step * unit * pull, step, lam) - coef
         blur = jnp.max(jnp.abs(coef)) if self.penalty.ties else jnp.abs(coef)
         return jnp.maximum(jnp.abs(move) - 8 * epsilon(coef) * blur, 0) / (step * unit)
 
@@ -157,12 +157,17 @@ class Term(NamedTuple):
         resistance = jnp.where(coef == 0, 0, jax.grad(self.value)(coef, lam))
         return jnp.where(self.blocked(coef, pull - resistance), resistance, pull)
 
+    def columns_with(self, mask: Array) -> Array:
+        """The columns in which a mask of coefficients has an entry, and the unpenalised ones."""
+        columns = mask if mask.ndim == 1 else jnp.any(mask, axis=0)
+        return columns if self.free is None else columns | self.free
+
     def active(self, coef: Array) -> Array:
         """The coefficients that are held neither at 0 nor at a bound."""
         return (coef != 0) & ~self.blocked(coef, coef)
 
-    def restrict(self, columns: Array) -> "Term":
-        """The term on these columns. An index past the last stands for an idle copy of it."""
-        columns = jnp.minimum(columns, len(self.factor) - 1)
-        own = jax.tree.map(lambda x: x[columns], (self.factor, self.free, self.bounds))
+    def restrict(self, columns: Array, p: int) -> "Term":
+        """The term on these of p columns. An index past the last stands for an idle copy of it."""
+        columns = jnp.minimum(columns, p - 1)
+        own = jax.tree.map(lambda x: x[columns] if x.ndim else x, self[1:4])
         return Term(self.penalty.restrict(columns), *own, top=self.top)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.solvers.model import Product
+from jstructreg.solvers.model import Point, Product
 from jstructreg.solvers.term import Directions, Term
 
 FREE_ROUNDING = 16
@@ -25,6 +25,11 @@ class Search(NamedTuple):
 def free_pull(term: Term, along: Directions, coef: Array, pull: Array) -> Array:
     """The part of the pull that the coefficients can follow."""
     return jnp.where(term.blocked(coef, pull), 0, along.project(pull))
+
+
+def largest_free_pull(term: Term, along: Directions, point: Point) -> Array:
+    unit, balanced = term.balanced()
+    return jnp.max(jnp.abs(free_pull(balanced, along, point.coef / unit, point.pull * unit)))
 
 
 def conjugate_gradients(

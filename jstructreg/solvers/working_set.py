@@ -13,11 +13,10 @@ from jstructreg.penalties.separable import soft_threshold
 from jstructreg.solvers.certificate import Certificate
 from jstructreg.solvers.descent import Trend, descend
 from jstructreg.solvers.homotopy import walk_responses
-from jstructreg.solvers.least_squares import Quadratic, rounding
 from jstructreg.solvers.model import Point
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.problem import FarEnd, Problem
-from jstructreg.solvers.refine import Solution, Stopping, confirm
+from jstructreg.solvers.refine import Solution, Stopping, confirm, each_lam
 
 STRIDE = 0.3
 """A stretch lowers lam by at most this factor; a distant lam is reached by way of others."""
@@ -71,7 +70,7 @@ class _Course(NamedTuple):
     def levels(self, count: Array, trend: Trend, retries: Array) -> Array:
         """The next stretch. The homotopy starts again after a failure, so it goes less far."""
         top = self.problem.top
-        stride = STRIDE ** (1 if self.plan.method == "fista" else 0.5 ** retries.astype(top.dtype))
+        stride = STRIDE ** (1 if self.plan.is_iterative else 0.5 ** retries.astype(top.dtype))
         floor = jnp.where(jnp.isinf(top), 0, trend.lam * stride - 1e-7 * top)
         return jnp.maximum(span(self.goals, count, self.plan.stretch), floor)
 
@@ -88,19 +87,19 @@ class _Course(NamedTuple):
             stopping.max_steps - now.n_steps, jnp.where(on_trial, patience // 2, 2**30)
         )
         own = stopping._replace(max_steps=budget).unless(crowded)
-        coef, n_steps = _solve_block(problem, plan, block, now.trend, levels, own, now.exact)
+        points, n_steps = _solve_block(problem, plan, block, now.trend, levels, own, now.exact)
         gave_up = on_trial & (crowded | (n_steps >= patience // 2))
         too_slow = jnp.any(gave_up) | (on_trial & (jnp.sum(n_steps) > patience))
         n_steps += jnp.where(jnp.arange(plan.stretch) == 0, now.n_steps, 0)
 
         outside = block.outside(plan.p)
-        points = jax.vmap(problem.model.complete)(block.spread(coef, plan.p), block.times(coef))
+        points = problem.model.from_block(block, points)
         points = rarely(crowded, lambda _: jax.vmap(now.trend.guess)(levels), points)
         points = far_end.replace(lams, points)
         slack = jnp.where(now.exact, 0, stopping.accuracy(now.trend.point.coef) / 2)
         limits = lams * (1 + slack + epsilon(lams) ** 0.7)
-        entry_levels = jax.vmap(partial(_entry_levels, problem))(points)
-        if plan.method != "fista":
+        entry_levels = each_lam(problem.term, partial(_entry_levels, problem))(points)
+        if not plan.is_iterative:
             # A copy of a column in use passes its limit by the same rounding error as that does.
             in_use = jax.vmap(_by_column)(problem.term.active(points.coef))
             drifted = jnp.max(
@@ -124,7 +123,7 @@ class _Course(NamedTuple):
             n_steps,
             guessed=crowded,
             excused=index >= kept,
-            lockstep=plan.method != "homotopy",
+            lockstep=plan.method in ("fista", "hybrid") and problem.term.penalty.separable,
             more_steps=jnp.where(by_homotopy, brief, stopping.max_steps),
         )
         points = choose(by_homotopy, points, mended)  # it can only go on from its own points
@@ -177,14 +176,15 @@ def on_working_set(
     goals = jnp.where(answered, jnp.min(jnp.where(answered, trend.lam, padded)), padded)
     course = _Course(problem, plan, far_end, stopping, padded, goals)
 
-    zero, blank = jnp.int32(0), jnp.zeros_like(padded)
-    coef = jnp.zeros((len(padded), *problem.null.coef.shape), lams.dtype)
+    zero, null = jnp.int32(0), problem.null
+    unknown = Certificate(null.loss, null.loss, null.loss, problem.model.gauge(null).unbounded)
+    like = Solution(null.coef, unknown, zero, null.intercept)
     end = course.levels(zero, trend, zero)[-1]
     first = _Progress(
-        Solution(coef, Certificate(blank, blank, blank), blank.astype("int32")),
+        jax.tree.map(lambda x: jnp.zeros((len(padded), *x.shape), x.dtype), like),
         zero,
         trend,
-        Block.empty(problem.model.design, plan.slots),
+        Block.empty(problem.model.design, plan.slots, plan.block_gram),
         _priority(problem, trend, end, trend.point, end),
         retries=zero,
         failures=zero,
@@ -203,27 +203,27 @@ def _solve_block(
     lams: Array,
     stopping: Stopping,
     exact: Array,
-) -> tuple[Array, Array]:
-    """The coefficients in the block's slots at these lams, and the step counts."""
+) -> tuple[Point, Array]:
+    """The points in the block's slots at these lams, and the step counts."""
+    term = problem.term.restrict(block.columns, plan.p)
+    trend = trend._replace(point=trend.point.on(block), earlier=trend.earlier.on(block))
 
-    def restrict(point: Point) -> Point:
-        return Point(block.take(point.coef), block.take(point.pull), point.loss)
+    def by_homotopy() -> tuple[Point, Array]:
+        assert block.gram is not None
+        null, start = problem.null.on(block), trend[:2]
+        coef, n_steps = walk_responses(
+            block.gram, plan.n, term, null, *start, lams, stopping.max_steps
+        )
+        return Point(coef, coef, lams), n_steps
 
-    term = problem.term.restrict(block.columns)
-    trend = trend._replace(point=restrict(trend.point), earlier=restrict(trend.earlier))
-
-    def by_homotopy() -> tuple[Array, Array]:
-        null, start = restrict(problem.null), trend[:2]
-        return walk_responses(block.gram, plan.n, term, null, *start, lams, stopping.max_steps)
-
-    def by_fista() -> tuple[Array, Array]:
-        model = Quadratic.of_gram(restrict(problem.model.origin), block.gram)
-        _, solution = descend(model, term, stopping._replace(tol=0.9 * stopping.tol), trend, lams)
-        return solution.coef, solution.n_steps
+    def by_fista() -> tuple[Point, Array]:
+        model = problem.model.on_block(block, plan.sizes)
+        own = stopping._replace(tol=0.9 * stopping.tol)
+        return descend(model, term, own, trend, lams, keep=lambda end: (end.point, end.n_steps))[1]
 
     if plan.method == "hybrid":
         return lax.cond(exact, by_homotopy, by_fista)
-    return by_fista() if plan.method == "fista" else by_homotopy()
+    return by_fista() if plan.is_iterative else by_homotopy()
 
 
 def _by_column(values: Array) -> Array:
@@ -233,7 +233,7 @@ def _by_column(values: Array) -> Array:
 
 def _entry_levels(problem: Problem, point: Point) -> Array:
     """The lam at which each column would enter, were it at 0."""
-    term, noise = problem.term, rounding(problem.model.origin, point.coef)
+    term, noise = problem.term, problem.model.gauge(point).noise
     pull = term.net_pull(jnp.zeros_like(point.coef), soft_threshold(point.pull, noise), 0.0)
     return _by_column(term.entry_levels(pull))
 
