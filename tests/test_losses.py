@@ -68,8 +68,8 @@ def evaluate(loss, y, share, eta, move):
         "residual": residual,
         "times": curvature.times(move),
         "diagonal": curvature.diagonal,
-        "slack": risk.slack(eta, residual),
-        "shrunken slack": risk.slack(eta, 0.6 * residual),
+        "slack": risk.slack(eta, residual, risk.mean(eta)),
+        "shrunken slack": risk.slack(eta, 0.6 * residual, risk.mean(eta)),
     }
 
 

@@ -24,7 +24,7 @@ _PLAIN = frozenset(
     """abs add add_any and argmax argmin bitcast_convert_type broadcast_in_dim concatenate cond
     convert_element_type copy div dynamic_slice dynamic_update_slice eq exp expm1 gather ge gt
     integer_pow iota is_finite le log log1p logistic lt max min mul ne neg not or pad pow
-    reduce rem reshape rsqrt scan select_n sign slice sqrt square squeeze stop_gradient sub
+    reduce rem reshape rsqrt scan select_n sign slice sqrt square squeeze stack stop_gradient sub
     transpose while xor""".split()  # noqa: SIM905
 )
 _CALLS = {

@@ -153,9 +153,8 @@ class Design(NamedTuple):
 
     def take(self, columns: Array) -> Array:
         """These columns as rows: of ``vectors`` if the design has them, and else of Z."""
-        if self.vectors is not None:
-            return jnp.take(self.vectors.matrix, columns, axis=0, mode="clip")
-        return jnp.take(self.matrix, columns, axis=1, mode="clip").T
+        matrix = self.matrix if self.vectors is None else self.vectors.exact.by_row
+        return jnp.take(matrix, columns, axis=1, mode="clip").T  # type: ignore[arg-type]
 
     def at_rows(self, rows: Array, coef: Array) -> Array:
         """The centred predictions for these rows, whether or not they have a share."""
@@ -166,9 +165,9 @@ class Design(NamedTuple):
         """The most that a product of these values with a column or a row of Z can be."""
         return jnp.sqrt(jnp.sum(values**2))
 
-    def with_vectors(self) -> "Design":
+    def with_vectors(self, by_column: bool) -> "Design":
         matrix = self.centring(self.X, (self.share > 0).astype(self.share.dtype))
-        return self._replace(vectors=Vectors.of(matrix.T))
+        return self._replace(vectors=Vectors.of(matrix.T) if by_column else Vectors.of_rows(matrix))
 
     def rounded(self) -> "Design":
         """The same products in float32."""

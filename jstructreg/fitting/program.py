@@ -121,9 +121,10 @@ def worse(first: Array, second: Array) -> Array:
 
 def plan_for(task: Task, n_lams: int) -> Plan:
     settings, penalty = task.settings, task.columns.penalty
+    restricts = penalty.on(task.shape[1], None, task.dtype).restricts
     plan = Plan(
         settings.method, *task.shape, math.prod(task.coef_shape[1:]), n_lams, penalty.degree,
-        penalty.separable, penalty.convex, penalty.on(task.shape[1], None, task.dtype).restricts, settings.identity,
+        penalty.separable, penalty.convex, restricts, settings.identity,
     )  # fmt: skip
     device.require_memory(
         plan.workspace * task.dtype.itemsize // 8,
@@ -148,7 +149,8 @@ def run(task: Task, plan: Plan, then: Callable[[Prepared, Any], Any], extra: Any
             gram=plan.forms_gram(uses),
             store=plan.stores_design(uses),
         )
-        design = design.with_vectors() if plan.method == "newton" else design
+        if plan.method == "newton":
+            design = design.with_vectors(by_column=bool(plan.sizes) and not plan.slots)
         return _Shared(design, all_hold(rows.rules()) & jnp.all(jnp.isfinite(design.norm)))
 
     def make_term(shared: _Shared, columns: Columns, uses: int) -> _Shared:
@@ -202,7 +204,8 @@ def _general(
     zeros = jnp.zeros((len(y), *loss.responses(y.shape)), y.dtype)
     offset = zeros if response.offset is None else (zeros.T + response.offset.T).T
     intercept = settings.intercept and loss.has_intercept
-    model = General.of(design, loss, y, jnp.where(valid, offset, jnp.nan), intercept, plan.sizes)
+    sizes = () if plan.slots else plan.sizes
+    model = General.of(design, loss, y, jnp.where(valid, offset, jnp.nan), intercept, sizes)
     size = model.base.scales.residual
     valid &= jnp.isfinite(model.origin.loss) & _squares_in_range(jnp.where(size == 0, 1, size))
     return model, zeros[0], valid

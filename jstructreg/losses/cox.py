@@ -161,7 +161,7 @@ class CoxRisk(NamedTuple):
 
         return Curvature(times, expected)
 
-    def slack(self, eta: Array, residual: Array) -> None:
+    def slack(self, eta: Array, residual: Array, mean: Array) -> None:
         return None
 
     def smoothed(self, residual: Array, width: Array) -> "CoxRisk":

@@ -31,8 +31,8 @@ class Risk(Protocol):
 
     def curvature(self, eta: Array) -> Curvature: ...
 
-    def slack(self, eta: Array, residual: Array) -> Array | None:
-        """The loss's part of the duality gap at this dual point, if it has a conjugate."""
+    def slack(self, eta: Array, residual: Array, mean: Array) -> Array | None:
+        """The loss's part of the duality gap, given ``mean(eta)``; None without a conjugate."""
 
     def smoothed(self, residual: Array, width: Array) -> "Risk":
         """See ``Loss.smoothed``; the multiplier is given as a residual."""
@@ -64,12 +64,11 @@ class RowRisk(NamedTuple):
         diagonals, shift = lax.map(along, jnp.eye(eta.shape[1], dtype=eta.dtype))
         return Curvature(lambda move: -change(move), jnp.mean(diagonals, axis=0), shift)
 
-    def slack(self, eta: Array, residual: Array) -> Array | None:
+    def slack(self, eta: Array, residual: Array, mean: Array) -> Array | None:
         conjugate = self.loss.conjugate(self.y, -self._unweighted(residual))
         if conjugate is None:
             return None
-        rows = self._weighted(self.loss.value(self.y, eta) + conjugate)
-        return jnp.sum(rows) + jnp.sum(residual * eta)
+        return mean + jnp.sum(self._weighted(conjugate)) + jnp.sum(residual * eta)
 
     def smoothed(self, residual: Array, width: Array) -> "RowRisk":
         return self._replace(loss=self.loss.smoothed(self._unweighted(residual), width))

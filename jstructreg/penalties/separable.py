@@ -42,7 +42,9 @@ class Separable(Penalty):
             return jnp.asarray(level)
         weights = jnp.asarray(self.weights, jnp.result_type(coef, float))
         weights = weights.reshape(-1, *[1] * (jnp.ndim(coef) - 1))
-        return jnp.where(jnp.isinf(weights), jnp.inf, level * weights)
+        return jnp.where(
+            jnp.isinf(weights), jnp.inf, level * jnp.where(jnp.isinf(weights), 0, weights)
+        )
 
     def rate(self, level: ArrayLike, coef: Array) -> Array:
         """``strength``, but 0 where ``coef`` is, so that an excluded coefficient costs nothing."""

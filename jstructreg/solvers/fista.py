@@ -8,6 +8,8 @@ quadratic, so the curvature along the last two moves comes free, and replaces th
   about two thirds of the steps of the best fixed rule for the inertia.
 - A step that cannot be shown to descend is undone, and the inertia restarts.
 
+A penalty that is not convex is reweighted at each step: its majorant there stands in for it.
+
 All but the prox works in float32, on the move away from the start. Its rounding error shrinks with
 that move, so a second call from the first one's end reaches the full precision of the data.
 """
@@ -81,7 +83,8 @@ def fista(
     def advance(now: Iterate) -> Iterate:
         t, step = now.step_size, now.step_size.astype(unit.dtype)
         point = start + step * pull + widen(now.ahead.change - t * now.ahead.bend)
-        candidate = term.prox(point, step, lam)
+        majorised = term.majorised(start + widen(now.ahead.change), lam)
+        candidate = majorised.prox(point, step, lam)
         change = narrow(candidate - start)
         new = Move(change, hessian(change))
 

@@ -77,13 +77,17 @@ class General(NamedTuple):
         return self._true(smooth.evaluate(coef, self.design.vectors.times(coef), self.origin.rows))
 
     def on_block(self, block: Block, sizes: tuple[int, ...]) -> "General":
-        design = self.design._replace(vectors=Vectors.of(block.vectors))
+        design = self.design._replace(
+            vectors=Vectors.of(block.vectors, both=self.origin.coef.ndim > 1)
+        )
         base = self.base._replace(design=design, sizes=sizes)
         return General(base, self.kinked, self.origin.on(block))
 
     def from_block(self, block: Block, points: Point) -> Point:
         """Several points of ``on_block``, on all the columns."""
-        pull = jax.vmap(self.design.vectors.correlate)(points.rows.residual)
+        residuals = jnp.moveaxis(points.rows.residual, 1, 0)
+        pull = self.design.vectors.correlate(residuals.reshape(len(residuals), -1))
+        pull = pull.reshape(*points.coef.shape[:-1], -1)
         return points._replace(coef=block.spread(points.coef, pull.shape[-1]), pull=pull)
 
     def precise(self) -> "General":
@@ -102,10 +106,10 @@ class General(NamedTuple):
     def gauge(self, point: Point) -> Gauge:
         base, rows = self.base, point.rows
         eta, noise = base.eta(rows), jnp.abs(rows.noise)
-        kink = base.risk.slack(eta, rows.residual)
+        kink = base.risk.slack(eta, rows.residual, point.loss)
 
         def slack(shrink: Array) -> Any:
-            return base.risk.slack(eta, shrink * rows.residual)
+            return base.risk.slack(eta, shrink * rows.residual, point.loss)
 
         return Gauge(
             base.scales.loss,

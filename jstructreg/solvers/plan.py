@@ -103,8 +103,8 @@ class Plan(NamedTuple):
             return ()
         columns = self.slots or self.p
         largest = min(columns // 2, self.support_room)
-        sizes = (math.ceil(largest / part / 16) * 16 for part in (6, 2.4, 1))
-        return tuple(size for size in sizes if size >= 32 and size * self.n >= 12_000)
+        sizes = (math.ceil(largest / part / 16) * 16 for part in (4, 1.8, 1))
+        return tuple(size for size in sizes if size >= 32 and size * self.n >= 9000)
 
     @property
     def _gains_by_zeros(self) -> bool:

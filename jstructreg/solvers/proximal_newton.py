@@ -4,7 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jstructreg.solvers.fista import Outcome, fista
 from jstructreg.solvers.model import Point
@@ -14,8 +14,6 @@ from jstructreg.solvers.term import Term
 
 HOPEFUL = 0.95
 """A column at 0 takes part in a step if it would enter at this share of lam."""
-MAX_REWEIGHTINGS = 30
-REWEIGHTED_FORCING = 0.2
 
 
 class Effort(NamedTuple):
@@ -34,18 +32,11 @@ def proximal_step(
 
     def minimise(local: Local) -> tuple[Array, Outcome]:
         loose = effort.forcing * local.error
-        solve = partial(
-            fista, local.hessian, lam=lam, null_loss=model.scales.loss,
+        end = fista(
+            local.hessian, local.term, lam, local.coef, local.pull, model.scales.loss,
+            effort.step_size, jnp.maximum(local.extra, loose) * local.unit, effort.budget,
             safe_step=1 / (local.coef.size * len(model.design.share)),
         )  # fmt: skip
-        target = jnp.maximum(local.extra, loose) * local.unit
-        if term.penalty.convex:
-            end = solve(
-                local.term, start=local.coef, pull=local.pull, step_size=effort.step_size,
-                target=target, budget=effort.budget,
-            )  # fmt: skip
-        else:
-            end = _reweight(solve, local, lam, target, effort)
         final = jnp.all((local.extra >= loose) | (local.extra == 0))
         return end.coef, end._replace(coef=jnp.zeros(()), solved=end.solved & final)
 
@@ -61,26 +52,3 @@ def proximal_step(
         extra=jnp.broadcast_to(effort.target, wanted.shape),
     )  # fmt: skip
     return step._replace(habits=step.habits._replace(stale=step.report.n_steps > 15))
-
-
-def _reweight(solve: partial, local: Local, lam: Array, target: Array, effort: Effort) -> Outcome:
-    """Minimise the majorant at the last point, again and again, each time roughly."""
-
-    def once(state: tuple[Outcome, Array]) -> tuple[Outcome, Array]:
-        last, count = state
-        pull = local.pull - local.hessian((last.coef - local.coef).astype("float32"))
-        error = local.term.optimality(last.coef, pull, lam, 1.0)
-        end = solve(
-            local.term.majorised(last.coef, lam), start=last.coef, pull=pull,
-            step_size=last.step_size, budget=effort.budget - last.n_steps,
-            target=jnp.maximum(target, REWEIGHTED_FORCING * jnp.max(error)),
-        )  # fmt: skip
-        solved = jnp.all((error <= target) | (target == 0))
-        return end._replace(n_steps=last.n_steps + end.n_steps, solved=solved), count + 1
-
-    def going(state: tuple[Outcome, Array]) -> Array:
-        last, count = state
-        return ~last.solved & (last.n_steps < effort.budget) & (count < MAX_REWEIGHTINGS)
-
-    first = Outcome(local.coef, effort.step_size, jnp.int32(0), jnp.array(False))
-    return lax.while_loop(going, once, (first, jnp.int32(0)))[0]
