@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jstructreg.backend.rules import Rule, enforce, finite, non_negative
 from jstructreg.estimators.refit import unshrink
@@ -46,10 +47,33 @@ class _Inputs(NamedTuple):
     sigma: Any
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class EntrywiseLasso(Lasso):
+    """A Lasso with a weight for each entry of a (p, q) ``coef``."""
+
+    weights: Array
+
+    def strength(self, level: ArrayLike, coef: Array) -> Array:
+        return jnp.where(jnp.isinf(self.weights), jnp.inf, level * self.weights)
+
+    def column_weights(self) -> Array:
+        return self.weights.min(axis=-1)
+
+
+def _lasso(weights: Array) -> Lasso:
+    return Lasso(weights) if weights.ndim == 1 else EntrywiseLasso(weights)
+
+
 def _rank(plan: Plan, problem: Problem, support: Array) -> Array:
     pull = problem.model.origin.pull
     rank = project(problem, plan, pull, support[None], pull[None]).rank[0]
     return jnp.minimum(rank, jnp.sum(support))
+
+
+def _positive(lam: Any) -> Rule:
+    """The unpenalised fit can leave out a column, but not one of its coefficients."""
+    return Rule("lam", lam, lambda x: x > 0, "be positive when there are several classes")
 
 
 def _solve(
@@ -65,18 +89,21 @@ def _solve(
         coef, status = pilot
         status = flagged(status, jnp.all(jnp.isfinite(coef)))
         coef = jnp.where(status == Status.BAD_INPUT, 0, coef)
-        point = model.evaluate(coef * scale)
+        point = model.evaluate(coef.T * scale)
 
     if grid is None:
         if sigma is None:
-            independent = pilot is None and plan.is_exact  # the homotopy's columns are
+            # The homotopy's columns are independent, as are the identity's.
+            independent = plan.identity or (pilot is None and plan.is_exact)
             rank = jnp.sum(coef != 0) if independent else _rank(plan, prepared.problem, coef != 0)
             variance = 2 * point.loss * plan.n / (plan.n - rank - intercept)
         else:
             variance = jnp.where(sigma >= 0, sigma**2, jnp.nan)
         grid = Grid(Count(1), (variance * math.log(plan.p) / plan.n).astype(coef.dtype)[None])
     weights = 1 / jnp.abs(coef)
-    term = prepared.problem.term._replace(penalty=Lasso(weights), factor=scale)
+    if weights.ndim == 2:
+        status = flagged(status, _positive(grid.lams).holds(grid.lams))
+    term = prepared.problem.term._replace(penalty=_lasso(weights), factor=scale)
     weighted = prepared._replace(problem=Problem.of(model, term, None))
     solved = solve_request(plan, weighted, Request(grid, stopping))
     return weighted.estimates(solved._replace(status=worse(status, solved.status))), weights
@@ -116,7 +143,8 @@ def adaptive_lasso(
             as ``sqrt(RSS / (n - rank - intercept))``.
         standardize: It touches only the default pilot, as the weights carry the columns' scale.
 
-    The other arguments are those of ``fit``. The result's ``penalty`` holds the weights.
+    A loss other than the squared one needs both ``pilot`` and ``lam``. The other arguments are
+    those of ``fit``. The result's ``penalty`` holds the weights.
 
     >>> X, y = [[1.0, 0.0], [-1.0, 0.0], [0.0, 1.0], [0.0, -1.0]], [4.0, -2.0, 1.5, 1.0]
     >>> print(adaptive_lasso(X, y, lam=0.3).table())
@@ -127,11 +155,15 @@ def adaptive_lasso(
         raise TypeError("pilot must be one Fit, such as jsr.cross_validate(X, y).best")
     task, context = make_task(
         X, y, Lasso(), loss=loss, intercept=intercept, sample_weight=sample_weight, offset=offset,
-        standardize=standardize, unpenalized=unpenalized, bounds=bounds, solver=solver,
-        exact_supports=True,
-        names=pilot.feature_names if pilot else None,
+        standardize=X is not None and standardize, unpenalized=unpenalized, bounds=bounds,
+        solver=solver, exact_supports=True, names=pilot.feature_names if pilot else None,
     )  # fmt: skip
-    if task.response.y.ndim != 1:
+    if not loss.quadratic and (pilot is None or lam is None):
+        raise ValueError(
+            f"the default pilot and lam stand on the squared loss's noise level, so {loss!r} needs "
+            "both pilot and lam; one pilot is jsr.cross_validate(X, y, loss=loss).best"
+        )
+    if task.response.y.ndim > 1 and len(task.coef_shape) > 1:
         raise ValueError("adaptive_lasso takes y of shape (n,); use jax.vmap for several responses")
     if lam is None:
         task.refuse_weights("the default lam")
@@ -154,11 +186,13 @@ def adaptive_lasso(
 
     single = lam is None or as_array("lam", lam).ndim == 0
     grid = None if lam is None else Grid.of_lam(task, lam)
+    if grid is not None and len(task.coef_shape) > 1:
+        enforce([_positive(grid.lams)])
     inputs = _Inputs(stopping_rule(task, tol, max_steps, EVERY_FIT), given, pilot_lam, grid, sigma)
     estimates, weights = _program(task, inputs, single)
     report(estimates.status, task, context)
     weighted = task._replace(
-        columns=task.columns._replace(penalty=Lasso(weights)),
+        columns=task.columns._replace(penalty=_lasso(weights)),
         settings=dataclasses.replace(task.settings, standardize=False),
     )
     return Fit.of(estimates, Model.of(weighted, context, polished=True), is_path=not single)

@@ -29,7 +29,7 @@ from jstructreg.losses import Loss, Squared
 from jstructreg.penalties import Lasso, Penalty
 from jstructreg.penalties.separable import soft_threshold
 from jstructreg.solvers.certificate import Certificate, Status
-from jstructreg.solvers.least_squares import magnitude, rounding
+from jstructreg.solvers.least_squares import magnitude
 from jstructreg.solvers.level import Condition, Level, find_level, precision
 from jstructreg.solvers.model import Point
 from jstructreg.solvers.plan import Plan
@@ -57,8 +57,20 @@ def named_level(task: Task, name: str) -> float:
             f"the {name!r} level is for the Lasso; give this penalty's lam as a number"
         )
     task.refuse_weights(f"the {name!r} level")
-    n, p = task.rows.X.shape
-    return _LEVELS[name](p) / math.sqrt(n)
+    return _LEVELS[name](task.shape[1]) * _unit_level(task)
+
+
+def _unit_level(task: Task) -> float:
+    """The spread of the pull of unit noise: on columns of unit variance, or on the identity's."""
+    n = task.shape[0]
+    return 1 / n if task.settings.identity else 1 / math.sqrt(n)
+
+
+def _default_level(task: Task) -> float:
+    if not task.columns.penalty.calibrated:
+        return named_level(task, "quantile")
+    task.refuse_weights("the default level")
+    return _unit_level(task)
 
 
 def solve_scaled(
@@ -95,9 +107,12 @@ def _certify(problem: Problem, level: Level, lam: Array, tol: Array) -> Certific
     """The square-root problem's gap, at the residual shrunk into both dual balls."""
     term, origin, point = problem.term, problem.model.origin, level.trend.point
     sigma, ordinary = jnp.sqrt(2 * point.loss), level.solution.certificate
-    pull = term.net_pull(point.coef, point.pull, level.trend.lam)
-    dual_norm = jnp.max(term.entry_levels(soft_threshold(pull, rounding(origin, point.coef))))
     objective = sigma + term.value(point.coef, lam)
+    without_gap = ordinary._replace(objective=objective, gap=jnp.full_like(sigma, jnp.nan))
+    if not term.penalty.has_dual:
+        return without_gap
+    pull = term.net_pull(point.coef, point.pull, level.trend.lam)
+    dual_norm = jnp.max(term.entry_levels(soft_threshold(pull, problem.model.gauge(point).noise)))
     # Where a bound holds a coefficient back, the net pull leaves out its multiplier's share.
     dual = divide(
         sigma**2 + jnp.sum(term.penalised(pull * point.coef)), jnp.maximum(sigma, dual_norm / lam)
@@ -106,11 +121,8 @@ def _certify(problem: Problem, level: Level, lam: Array, tol: Array) -> Certific
     noise = epsilon(lam) * divide(size**2, jnp.maximum(sigma, epsilon(lam) ** 0.5 * size))
     gap = jnp.maximum(objective - jnp.where(ordinary.excess <= 1, dual, 0), 0) + noise
     excess = jnp.maximum(ordinary.excess, divide(gap, jnp.maximum(tol * objective, 25 * noise)))
-    return choose(
-        lam > 0,
-        Certificate(objective, gap, excess),
-        ordinary._replace(objective=sigma, gap=jnp.full_like(gap, jnp.nan)),
-    )
+    certificate = ordinary._replace(objective=objective, gap=gap, excess=excess)
+    return choose(lam > 0, certificate, without_gap._replace(objective=sigma))
 
 
 @partial(jax.jit, static_argnames="may_be_zero")
@@ -149,9 +161,10 @@ def scaled_lasso(
     ``norm(residual) / sqrt(n)``. If the residual vanishes, as it does for p > n and a small lam,
     sigma is held at a floor and the status is ``SIGMA_FLOOR``.
 
-    ``lam`` is a number, ``"quantile"`` (Sun and Zhang's level, the default) or ``"universal"``,
-    ``sqrt(2 * log(p) / n)``. Both presume columns of unit variance, so ``standardize`` is on by
-    default. The other arguments are those of ``fit``.
+    ``lam`` is a number. For the Lasso it may be ``"quantile"`` (Sun and Zhang's level, the default)
+    or ``"universal"``, ``sqrt(2 * log(p) / n)``; for SLOPE it defaults to ``1 / sqrt(n)``. These
+    presume columns of unit variance, so ``standardize`` is on by default. ``X=None`` is never
+    standardised, and divides them by ``sqrt(n)`` instead. The other arguments are those of ``fit``.
 
     >>> X, y = [[1.0, 0.0], [-1.0, 0.0], [0.0, 1.0], [0.0, -1.0]], [4.0, -2.0, 1.0, 1.0]
     >>> print(f"{scaled_lasso(X, y, lam=2.0).sigma:.3f}")
@@ -159,14 +172,23 @@ def scaled_lasso(
     """
     task, context = make_task(
         X, y, penalty, loss=loss, intercept=intercept, sample_weight=sample_weight, offset=offset,
-        standardize=standardize, unpenalized=unpenalized, bounds=bounds, solver=solver,
-        exact_supports=True,
+        standardize=X is not None and standardize, unpenalized=unpenalized, bounds=bounds,
+        solver=solver, exact_supports=True,
     )  # fmt: skip
-    if penalty.degree != 1:
-        raise ValueError(f"scaled_lasso needs a penalty that is a norm, not {penalty!r}")
-    lam = "quantile" if lam is None else lam
-    named = isinstance(lam, str)
-    lam = shaped("lam", named_level(task, lam) if named else lam, task.dtype, ())
+    if not loss.quadratic:
+        raise ValueError(
+            f"scaled_lasso estimates the noise level of the squared loss, which {loss!r} does not "
+            "have; use cross_validate or information_criterion"
+        )
+    if penalty.degree != 1 or not penalty.convex:
+        raise ValueError(
+            f"scaled_lasso needs a penalty that is a norm, so that the fit scales with y, and "
+            f"{penalty!r} is none; a norm of your own says so by degree = 1"
+        )
+    named = lam is None or isinstance(lam, str)
+    if named:
+        lam = _default_level(task) if lam is None else named_level(task, lam)
+    lam = shaped("lam", lam, task.dtype, ())
     enforce([non_negative("lam", lam)])
     stopping = stopping_rule(task, tol, max_steps, EVERY_FIT)
     estimates, sigma = _program(

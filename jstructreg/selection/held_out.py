@@ -7,14 +7,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.backend.arrays import choose, divide
+from jstructreg.backend.arrays import choose, divide, dot
 from jstructreg.estimators.refit import unshrink
 from jstructreg.fitting.paths import Request, solve_request
-from jstructreg.fitting.program import Prepared, Solved, flagged, plan_for, run
+from jstructreg.fitting.program import Prepared, Solved, plan_for, run
 from jstructreg.fitting.task import Task
 from jstructreg.losses import Loss
 from jstructreg.selection.folds import Folds
 from jstructreg.selection.metrics import Metric, class_threshold
+from jstructreg.selection.resampling import flagged_if_barren, is_barren, on_rows, worst
 from jstructreg.solvers.certificate import Status
 
 
@@ -25,6 +26,8 @@ class Scores(NamedTuple):
     weight: Array
     """Each fold's share of the rows' weight."""
     status: Array
+    barren: Array | bool = False
+    """Whether the other rows held nothing to fit."""
 
     @jax.jit
     def summary(self) -> tuple[Array, Array, Array]:
@@ -38,12 +41,8 @@ class Scores(NamedTuple):
         mean = jnp.sum(weight * score, axis=0)
         size = jnp.where(mean == 0, 1, jnp.abs(mean))  # so that its square stays in range
         spread = jnp.sum(weight * ((score - mean) / size) ** 2, axis=0) / (jnp.sum(counted) - 1)
-        valid = jnp.all(self.status != Status.BAD_INPUT, axis=0)
-        return (
-            jnp.where(valid, mean, jnp.nan),
-            size * jnp.sqrt(spread),
-            flagged(jnp.max(self.status, axis=0), valid),
-        )
+        status = worst(self.status)
+        return jnp.where(status == Status.BAD_INPUT, jnp.nan, mean), size * jnp.sqrt(spread), status
 
 
 class Truth(NamedTuple):
@@ -72,6 +71,19 @@ class Truth(NamedTuple):
 
         return jax.vmap(jax.vmap(one))(eta)
 
+    def added_loss(self, training: Array, eta: Array) -> Array:
+        """What a fold adds to the loss of the training rows, for each unit of its own weight.
+
+        This is Verweij and van Houwelingen's score. The predictions are for all the rows.
+        """
+        kept, held_out = jnp.sum(training), jnp.sum(self.weight - training)
+        whole, part = (self.loss.risk(self.y, share) for share in (self.weight, training / kept))
+
+        def one(eta: Array) -> Array:
+            return (whole.mean(eta + self.known) - kept * part.mean(eta + self.known)) / held_out
+
+        return jax.vmap(jax.vmap(one))(eta)
+
     @jax.jit
     def by_row(self, eta: Array) -> Scores:
         """Each row is a fold of its own."""
@@ -80,56 +92,67 @@ class Truth(NamedTuple):
             return self.score(row[None], jnp.ones(1, eta.dtype), eta[:, :, None])
 
         score = jax.vmap(one, (0, 2))(jnp.arange(len(self.y)), eta)
-        return Scores(score, self.weight, jnp.zeros((1, score.shape[-1]), "int32"))
+        return Scores(score, self.weight, jnp.zeros((1, *score.shape[1:]), "int32"))
 
     @jax.jit
     def together(self, eta: Array) -> Scores:
         """All the rows are one fold."""
         score = self.score(jnp.arange(len(self.y)), self.weight, eta)[None]
-        return Scores(score, jnp.ones(1, eta.dtype), jnp.zeros((1, score.shape[-1]), "int32"))
+        return Scores(score, jnp.ones(1, eta.dtype), jnp.zeros(score.shape, "int32"))
 
 
 def mixtures(eta: Array, refitted: Array, relax: Array) -> Array:
-    return jax.vmap(lambda relax: refitted + relax * (eta - refitted))(relax)
+    return choose(relax == 1, eta[None], jax.vmap(lambda r: refitted + r * (eta - refitted))(relax))
+
+
+def mixture_statuses(status: Array, refitted: Array, relax: Array) -> Array:
+    """(relaxes, lams). A refit that failed does not harm the fit itself."""
+    return jnp.where(relax[:, None] == 1, status, refitted)
 
 
 @jax.jit
 def fold_scores(
     task: Task, request: Request, folds: Folds, truth: Truth, relax: Array | None
 ) -> Scores:
-    """A fold is the task with no weight on its own rows, so X is shared and centred afresh."""
-    plan = plan_for(task, request.grid.size)
+    plan = plan_for(on_rows(task, truth.weight), request.grid.size)
+    joint = truth.metric.is_joint(truth.loss)
 
     def score(prepared: Prepared, own: tuple) -> tuple[Array, Array]:
+        """The lams come first in both results, since ``solve_request`` puts them in order."""
         request, truth, relax, rows, weight = own
-        design, units = prepared.problem.model.design, prepared.units
-
-        def predict(solved: Solved) -> Array:
-            eta = (
-                design.at_rows(rows, solved.solution.coef)
-                + units.centre(solved.solution)[..., None]
-            )
-            return jnp.moveaxis(eta, -1, 1)
+        predict = partial(_predictions, prepared, rows, truth.metric.is_users)
+        judge = partial(truth.added_loss, weight) if joint else partial(truth.score, rows, weight)
 
         def then(solved: Solved) -> tuple[Array, Array]:
             if relax is None:
-                return truth.score(rows, weight, predict(solved)[None]).T, solved.status
+                return judge(predict(solved)[None]).T, solved.status[:, None]
             refitted = unshrink(plan, prepared, request.stopping, solved)[1]
             eta = mixtures(predict(solved), predict(refitted), relax)
-            return truth.score(rows, weight, eta).T, refitted.status
+            return judge(eta).T, mixture_statuses(solved.status, refitted.status, relax).T
 
         return solve_request(plan, prepared, request, then)
 
     def one(fold: Array) -> Scores:
         rows, own = folds.rows(fold)
-        weight = truth.weight[rows] * own
-        training = task.rows._replace(sample_weight=truth.weight * (folds.labels != fold))
-        scores, status = run(
-            task._replace(rows=training), plan, score, (request, truth, relax, rows, weight)
-        )
-        return Scores(scores.T, jnp.sum(weight), status)
+        weight, training = truth.weight[rows] * own, truth.weight * (folds.labels != fold)
+        scored = (jnp.arange(plan.n), training) if joint else (rows, weight)
+        part = on_rows(task, training)
+        scores, status = run(part, plan, score, (request, truth, relax, *scored))
+        barren = is_barren(part)
+        scores = jnp.where(barren, jnp.nan, scores.T)
+        return Scores(scores, jnp.sum(weight), flagged_if_barren(status.T, barren), barren)
 
     return jax.vmap(one)(jnp.arange(folds.number))
+
+
+def _predictions(prepared: Prepared, rows: Array, identified: bool, solved: Solved) -> Array:
+    """(lams, rows[, q]). If ``identified``, even a shift that the loss ignores is as in a Fit."""
+    units, coef = prepared.units, solved.solution.coef
+    level = units.centre(solved.solution)
+    if identified:
+        intercept = level - dot(coef / units.scale, units.X_mean)
+        level += units.loss.identified(intercept) - intercept
+    return jnp.moveaxis(prepared.problem.model.design.at_rows(rows, coef) + level[..., None], -1, 1)
 
 
 @jax.jit

@@ -23,6 +23,12 @@ def _classes(y: Array, weight: Array) -> tuple[Array, Array]:
     return jnp.min(y, where=counted, initial=jnp.inf), jnp.max(y, where=counted, initial=-jnp.inf)
 
 
+def _is_wrong(loss: Loss, threshold: Array, y: Array, eta: Array) -> Array:
+    if not loss.has_classes:
+        return (y > threshold) != (loss.response(eta) > threshold)
+    return jnp.any((loss.observed(y) != loss.classify(eta)).reshape(len(y), -1), axis=1)
+
+
 def _auc(y: Array, eta: Array, weight: Array) -> Array:
     """The chance that a case is ranked above a control, with half for a tie; NaN for one class."""
     is_case = y > _classes(y, weight)[0]
@@ -33,11 +39,19 @@ def _auc(y: Array, eta: Array, weight: Array) -> Array:
     return jnp.sum(cases * (below + level)) / (2 * jnp.sum(cases) * controls[-1])
 
 
-def _concordance(y: Array, eta: Array, weight: Array) -> Array:
-    """The same for any two rows with different y."""
+def _mean_auc(loss: Loss, y: Array, eta: Array, weight: Array) -> Array:
+    """Over several labels, or over each class against the rest, as ranked by its probability."""
+    if eta.ndim == 1:
+        return _auc(loss.observed(y), eta, weight)
+    ranked = eta if y.shape == eta.shape else loss.response(eta)
+    return jnp.nanmean(jax.vmap(_auc, (1, 1, None))(loss.observed(y), ranked, weight))
+
+
+def _concordance(loss: Loss, y: Array, eta: Array, weight: Array) -> Array:
+    """The same chance for any two rows whose order is known."""
 
     def row(own: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        pairs = own[2] * weight * (own[0] > y)
+        pairs = own[2] * weight * loss.outranks(own[0], y)
         return jnp.sum(pairs * (1 + jnp.sign(own[1] - eta))) / 2, jnp.sum(pairs)
 
     agreeing, pairs = lax.map(row, (y, eta, weight), batch_size=16)
@@ -55,47 +69,66 @@ class Metric:
     rule: str | Callable[[Array, Array, Array], Array] | None
 
     def __post_init__(self) -> None:
-        if not (self.rule is None or callable(self.rule) or self.rule in NAMES):
+        if not (self.rule is None or self.is_users or self.rule in NAMES):
             raise ValueError(
                 f"metric must be in {NAMES}, or a function of (y, eta, weight), not {self.rule!r}"
             )
 
     @property
-    def is_binary(self) -> bool:
+    def is_users(self) -> bool:
+        return callable(self.rule)
+
+    @property
+    def needs_classes(self) -> bool:
         return self.rule in ("zero_one", "auc")
 
     @property
     def takes_differences(self) -> bool:
-        """Whether a shift of both y and eta leaves it as it is."""
+        """Whether a shift of both y and eta leaves it as it is, under a loss that does too."""
         return self.rule in (None, "mse", "mae")
 
     @property
     def compares_rows(self) -> bool:
         return self.rule in ("auc", "cindex")
 
-    def check(self, y: Any, weight: Any) -> None:
-        if (self.is_binary or self.compares_rows) and y.ndim != 1:
-            raise ValueError(f"metric={self.rule!r} needs y of shape (n,), not {y.shape}")
-        if self.is_binary and not is_traced((y, weight)):
+    def is_joint(self, loss: Loss) -> bool:
+        """Whether it is a loss in which each row's part depends on the other rows."""
+        return self.rule is None and not loss.additive
+
+    def check(self, loss: Loss, y: Any, weight: Any) -> None:
+        """Raise if it has no meaning for this loss and y."""
+        name, predicted = f"metric={self.rule!r}", (len(y), *loss.responses(y.shape))
+        if self.rule == "cindex" and len(predicted) > 1:
+            raise ValueError(f"{name} ranks the rows by one prediction each, not {predicted[1]}")
+        if self.rule not in ("mse", "mae", "zero_one", "auc") or loss.has_classes:
+            return
+        if jax.eval_shape(loss.observed, y).shape != predicted:
+            raise ValueError(
+                f"{name} compares y with a prediction of it, and {loss!r} gives none; "
+                "use the default metric, or 'cindex'"
+            )
+        if self.needs_classes and y.ndim != 1:
+            raise ValueError(f"{name} needs y of shape (n,), not {y.shape}")
+        if self.needs_classes and not is_traced((y, weight)):
             counted = np.asarray(y)[slice(None) if weight is None else np.asarray(weight) > 0]
             if (values := len(np.unique(counted))) != 2:
-                raise ValueError(f"metric={self.rule!r} needs y with two values, not {values}")
+                raise ValueError(f"{name} needs y with two values, not {values}")
 
     def __call__(self, loss: Loss, threshold: Array, y: Array, eta: Array, weight: Array) -> Array:
-        """``threshold`` lies between the two classes, if there are two."""
+        """``threshold`` lies between y's two values, for a loss that knows no classes."""
         match self.rule:
             case None:
-                return _mean(loss.value(y, eta), weight)
+                return loss.risk(y, weight).mean(eta)
             case "mse":
-                return _mean((y - loss.response(eta)) ** 2, weight)
+                return _mean((loss.observed(y) - loss.response(eta)) ** 2, weight)
             case "mae":
-                return _mean(jnp.abs(y - loss.response(eta)), weight)
+                return _mean(jnp.abs(loss.observed(y) - loss.response(eta)), weight)
             case "zero_one":
-                return _mean((y > threshold) != (loss.response(eta) > threshold), weight)
+                return _mean(_is_wrong(loss, threshold, y, eta), weight)
             case "auc":
-                return 1 - _auc(y, eta, weight)
+                return 1 - _mean_auc(loss, y, eta, weight)
             case "cindex":
-                return 1 - _concordance(y, eta, weight)
+                return 1 - _concordance(loss, y, eta, weight)
         assert callable(self.rule)
         score = jnp.asarray(self.rule(y, eta, weight), eta.dtype)
         if score.shape:

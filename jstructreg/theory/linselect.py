@@ -1,12 +1,16 @@
 """LinSelect's penalty. It depends on shapes alone, so it is computed on the host, in float64."""
 
+from typing import NamedTuple
+
 import numpy as np
+from numpy.polynomial import chebyshev
 from numpy.typing import ArrayLike
 from scipy.optimize.elementwise import find_root
 from scipy.special import betaln, gammaln, logsumexp
 
 _LOG_LARGEST = 700.0
 _BATCH = 256
+_DEGREE = 19
 
 
 def linselect_penalty(n: int, p: int, dim: ArrayLike) -> np.ndarray:
@@ -28,9 +32,58 @@ def linselect_penalty(n: int, p: int, dim: ArrayLike) -> np.ndarray:
     return np.concatenate([_solve(n, p, batch) for batch in batches]).reshape(dims.shape)[()]
 
 
-def _solve(n: int, p: int, dims: np.ndarray) -> np.ndarray:
+class Curves(NamedTuple):
+    """For each D from 1, ``pen(D) / (n - D)`` as c(Delta), where the expectation is exp(-Delta).
+
+    ``log(log(1 + c))`` is nearly linear in ``log(Delta)``, so a short Chebyshev series gives it.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+    """The ends of ``log(Delta)``, which the series maps to -1 and 1."""
+    series: np.ndarray
+
+
+def linselect_curves(n: int, p: int, largest: int) -> Curves:
+    """For D up to ``largest``, and Delta from log 2 to that of a choice among p columns."""
+    batches = np.array_split(np.arange(1.0, largest + 1), largest // _BATCH + 1)
+    return Curves(
+        *map(np.concatenate, zip(*(_curves(n, p, dims) for dims in batches), strict=True))
+    )
+
+
+def _curves(n: int, p: int, dims: np.ndarray) -> Curves:
+    """Delta follows from c without a search, so only the two ends need the root finder."""
+
+    def log_weights(values: np.ndarray) -> np.ndarray:
+        ratios = np.log(np.expm1(np.exp(values.T)))
+        return np.log([-_log_expectation(log_c, dims + 1, n - dims - 1) for log_c in ratios]).T
+
+    weights = np.full_like(dims, np.log(2)), _weight(p, dims)
+    ends = [np.minimum(_log_ratio(n, dims, weight), _LOG_LARGEST) for weight in weights]
+    first, last = np.log(np.logaddexp(0, ends))[..., None]
+    rough = first + (last - first) * np.linspace(0, 1, 10) ** 2
+    known = log_weights(rough)
+    low, high = known[:, :1], known[:, -1:]
+
+    # The rough curve tells which values of c lie near Chebyshev's nodes.
+    nodes = low + (high - low) * (1 + chebyshev.chebpts2(_DEGREE + 3)) / 2
+    values = np.array(list(map(np.interp, nodes, known, rough)))
+    basis = chebyshev.chebvander(2 * (log_weights(values) - low) / (high - low) - 1, _DEGREE)
+    return Curves(low[:, 0], high[:, 0], (np.linalg.pinv(basis) @ values[..., None])[..., 0])
+
+
+def _weight(p: int, dims: np.ndarray) -> np.ndarray:
     chosen = np.minimum(dims, p / 2)
-    weight = gammaln(p + 1) - gammaln(chosen + 1) - gammaln(p - chosen + 1) + np.log1p(dims)
+    return gammaln(p + 1) - gammaln(chosen + 1) - gammaln(p - chosen + 1) + np.log1p(dims)
+
+
+def _solve(n: int, p: int, dims: np.ndarray) -> np.ndarray:
+    return np.where(dims == 0, 0, (n - dims) * np.exp(_log_ratio(n, dims, _weight(p, dims))))
+
+
+def _log_ratio(n: int, dims: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """``log(pen(D) / (n - D))``, where the expectation is ``exp(-weight)``."""
 
     def mismatch(log_c: np.ndarray, dims: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return _log_expectation(log_c, dims + 1, n - dims - 1) + weight
@@ -40,7 +93,7 @@ def _solve(n: int, p: int, dims: np.ndarray) -> np.ndarray:
     root = find_root(
         mismatch, (lowest, _LOG_LARGEST), args=(dims, weight), tolerances={"xatol": 1e-13}
     )
-    return np.where(dims == 0, 0, np.where(root.success, (n - dims) * np.exp(root.x), np.inf))
+    return np.where(root.success, root.x, np.inf)
 
 
 def _log_expectation(log_c: np.ndarray, a: np.ndarray, N: np.ndarray) -> np.ndarray:
