@@ -22,9 +22,10 @@ from jstructreg.solvers.smooth import Rows, Scales, Smooth
 from jstructreg.solvers.spectral import least_squares
 from jstructreg.solvers.term import Term
 
-FIRST_WIDTH = 0.1
-NARROWING = 0.3
-MAX_UPDATES = 200
+FIRST_WIDTH = 0.2
+NARROWING = 0.85
+"""Each update narrows the smoothing so. Faster takes fewer updates, but makes each far harder."""
+MAX_UPDATES = 300
 
 
 class Control(NamedTuple):
@@ -116,7 +117,7 @@ class General(NamedTuple):
             base.scales.residual,
             base.scales.step,
             noise,
-            jnp.abs(rows.loss_noise) + noise * jnp.sqrt(jnp.sum(point.coef**2)),
+            jnp.abs(rows.loss_noise),
             None if kink is None else slack,
             kink if self.kinked and kink is not None else 0.0,
             has_escaped(point),
@@ -137,22 +138,39 @@ class General(NamedTuple):
     ) -> Progress:
         def advance() -> Progress:
             smooth = self._smooth(control)
-            effort = Effort(target, 0.03 if self.kinked else 0.01, budget, control.step_size)
+            effort = Effort(target, 0.3 if self.kinked else 0.01, budget, control.step_size)
             step = proximal_step(smooth, term, lam, point, control.habits, effort)
-            found, whole = settle(smooth, term, step.point, step.habits), step.length == 1
+            found, whole = (
+                self._true(settle(smooth, term, step.point, step.habits)),
+                step.length == 1,
+            )
             solved = (step.report.solved & whole) | (step.length == 0)
             own = control._replace(step_size=step.report.step_size, habits=step.habits)
             if self.kinked:
-                error = jnp.max(term.optimality(found.coef, found.pull, lam, smooth.scales.step))
-                change = smooth.size(smooth.per_share(found.rows.residual - control.multiplier))
-                ready = solved | (error <= 0.03 * change)
-                own = choose(ready, _updated(own, found), own)
-                solved &= own.width == control.width
-            return Progress(self._true(found), own, step.report.n_steps, solved, whole)
+                own, solved = self._reconsider(term, lam, found, own, solved)
+            return Progress(found, own, step.report.n_steps, solved, whole)
 
         yes = jnp.array(True)
         return lax.cond(
             budget > 0, advance, lambda: Progress(point, control, jnp.int32(0), ~yes, yes)
+        )
+
+    def _reconsider(
+        self, term: Term, lam: Array, point: Point, control: Control, solved: Array
+    ) -> tuple[Control, Array]:
+        """Update the multiplier once the smooth problem's part of the gap is near the kink's.
+
+        Any sooner, the updates can wander for ever. All is solved when they change nothing.
+        """
+        base, gauge = self.base, self.gauge(point)
+        error = jnp.max(term.optimality(point.coef, point.pull, lam, gauge.step))
+        change = base.size(base.per_share(point.rows.residual - control.multiplier))
+        share = gauge.kink / (point.loss + term.value(point.coef, lam))
+        ready = solved | (
+            error <= jnp.minimum(10 * share * jnp.max(jnp.abs(point.pull)), change / 10)
+        )
+        return choose(ready, _updated(control, point), control), solved & (
+            change <= 16 * gauge.noise
         )
 
     def settled(self, term: Term, point: Point, anchor: Array | None = None) -> Point:
@@ -201,6 +219,6 @@ class General(NamedTuple):
 
 def _updated(control: Control, point: Point) -> Control:
     """A narrower smoothing would magnify eta's rounding in the residual."""
-    narrowest = 0.03 if point.loss.dtype == "float32" else 1e-4
+    narrowest = 0.03 if point.loss.dtype == "float32" else 1e-3
     width = jnp.maximum(NARROWING * control.width, narrowest)  # type: ignore[operator]
     return control._replace(multiplier=point.rows.residual, width=width)

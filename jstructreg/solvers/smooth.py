@@ -77,7 +77,7 @@ class Smooth(NamedTuple):
     def point(self, coef: Array, rows: Rows, loss: Array) -> Point:
         reach, root = self.design.reach, jnp.sqrt(by_row(self.design.share, rows.residual))
         slope, eta = divide(rows.residual, root), root * self.eta(rows)
-        noise = reach(slope) + jnp.abs(rows.stiffness) * (reach(eta) + reach(coef))
+        noise = reach(slope) + jnp.abs(rows.stiffness) * (reach(eta) + reach(coef)) / 4
         length = jnp.linalg.vector_norm
         loss_noise = jnp.abs(loss) + length(slope) * (length(eta) + length(coef))
         eps = epsilon(coef)
