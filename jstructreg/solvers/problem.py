@@ -41,7 +41,8 @@ class FarEnd(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, least_lam: Array, may_be_zero: bool) -> "FarEnd":
         model, term = problem.model, problem.term
-        if not may_be_zero and term.free is None:
+        # If nothing is penalised, the null fit is unpenalised too, but maybe not of least norm.
+        if not may_be_zero and (term.free is None or problem.null.rows is not None):
             return cls(None, -1.0)
         weights = term.weights()
         idle = jnp.all((weights == 0) | jnp.isinf(weights))
