@@ -34,6 +34,8 @@ class Control(NamedTuple):
     multiplier: Array | None
     width: Array | None
     """Relative to the scales of eta and of the residual."""
+    anchor: Array | None
+    """Where a concave penalty was last reweighted. Multipliers need a problem that stays put."""
 
 
 class General(NamedTuple):
@@ -127,11 +129,11 @@ class General(NamedTuple):
         scale = self.base.scales.eta
         if last is None:
             habits = Habits(scale, jnp.ones(point.coef.shape[-1], "float32"), jnp.array(True))
-            last = Control(jnp.float32(1), habits, None, None)
+            last = Control(jnp.float32(1), habits, None, None, None)
         if not self.kinked:
             return last._replace(habits=last.habits._replace(radius=8 * scale))
         habits, width = last.habits._replace(radius=scale), jnp.full_like(scale, FIRST_WIDTH)
-        return Control(last.step_size, habits, point.rows.residual, width)
+        return Control(last.step_size, habits, point.rows.residual, width, point.coef)
 
     def improve(
         self, term: Term, lam: Array, point: Point, control: Control, target: Array, budget: Array
@@ -139,7 +141,8 @@ class General(NamedTuple):
         def advance() -> Progress:
             smooth = self._smooth(control)
             effort = Effort(target, 0.3 if self.kinked else 0.01, budget, control.step_size)
-            step = proximal_step(smooth, term, lam, point, control.habits, effort)
+            fixed = term if control.anchor is None else term.majorised(control.anchor, lam)
+            step = proximal_step(smooth, fixed, lam, point, control.habits, effort)
             found, whole = (
                 self._true(settle(smooth, term, step.point, step.habits)),
                 step.length == 1,
@@ -163,15 +166,20 @@ class General(NamedTuple):
         Any sooner, the updates can wander for ever. All is solved when they change nothing.
         """
         base, gauge = self.base, self.gauge(point)
-        error = jnp.max(term.optimality(point.coef, point.pull, lam, gauge.step))
+        error, whole_error = (
+            jnp.max(own.optimality(point.coef, point.pull, lam, gauge.step))
+            for own in (term.majorised(control.anchor, lam), term)
+        )
         change = base.size(base.per_share(point.rows.residual - control.multiplier))
         share = gauge.kink / (point.loss + term.value(point.coef, lam))
         ready = solved | (
             error <= jnp.minimum(10 * share * jnp.max(jnp.abs(point.pull)), change / 10)
         )
-        return choose(ready, _updated(control, point), control), solved & (
-            change <= 16 * gauge.noise
-        )
+        updated, still = _updated(control, point), change <= 16 * gauge.noise
+        if not term.penalty.convex:
+            anchor = jnp.where(still | (change <= whole_error), point.coef, control.anchor)
+            updated = updated._replace(anchor=anchor)
+        return choose(ready, updated, control), solved & still
 
     def settled(self, term: Term, point: Point, anchor: Array | None = None) -> Point:
         """The least loss along the unpenalised directions, and the active ones of ``anchor``."""

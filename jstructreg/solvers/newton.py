@@ -113,9 +113,10 @@ def newton_step(
     shift = shift_for(jnp.sum(residual - bend(fitted - point.rows.fitted), axis=0))
 
     rows = point.rows._replace(residual=residual, stiffness=mean - damping)
-    start = point._replace(loss=model.risk.mean(eta), rows=rows)
+    feasible = jnp.all(term.clip(point.coef) == point.coef)
+    start = point._replace(loss=jnp.where(feasible, model.risk.mean(eta), jnp.inf), rows=rows)
     goal = rows._replace(fitted=fitted, intercept=rows.intercept + shift)
-    end = _search_line(model, start, coef, goal, charge)
+    end = _search_line(model, start, coef, goal, charge, 0.2 * term.penalty.convex)
 
     radius, distance = habits.radius, model.size(model.eta(end.rows) - eta)
     grown = jnp.where(4 * distance > radius, 4 * radius, radius)
@@ -156,11 +157,17 @@ class _Trial(NamedTuple):
 
 
 def _search_line(
-    model: Smooth, start: Point, coef: Array, goal: Rows, charge: Callable[[Array], Array | float]
+    model: Smooth,
+    start: Point,
+    coef: Array,
+    goal: Rows,
+    charge: Callable[[Array], Array | float],
+    share: float,
 ) -> _Trial:
-    """Halve the step until it gains a fifth of what its slope promised, rounding aside.
+    """Halve the step until it gains this share of what its slope promised, rounding aside.
 
-    If that never happens, the start is given back with its best intercept.
+    If that never happens, the start is given back with its best intercept. From a start outside
+    the objective's domain, as an extrapolation may be, the whole step is taken.
     """
     before, rows = start.loss + charge(start.coef), start.rows
     gain = jnp.sum(rows.residual * (model.eta(goal) - model.eta(rows)))
@@ -175,8 +182,8 @@ def _search_line(
         )
         near = model.rows(fitted, rows._replace(intercept=intercept))
         loss = model.risk.mean(model.eta(near))
-        sound = loss + charge(own) <= before + 0.2 * length * slope + noise
-        return _Trial(length, own, near, loss, sound | (length == 0))
+        sound = loss + charge(own) <= before + share * length * slope + noise
+        return _Trial(length, own, near, loss, sound | (length == 0) | (before == jnp.inf))
 
     first = _Trial(jnp.full_like(before, 2), start.coef, rows, start.loss, jnp.array(False))
     return lax.while_loop(lambda now: ~now.sound, attempt, first)
