@@ -51,10 +51,15 @@ class Grid(NamedTuple):
 
     @classmethod
     def of_lam(cls, task: Task, lam: Any) -> "Grid":
-        """For a ``lam`` that may be one number or a grid."""
+        """For a ``lam`` that may be one number or a grid.
+
+        One number is ready for 0, unless that would compile a second Newton's method.
+        """
         lam = as_array("lam", lam)
         grid = cls.of(task, lam if lam.ndim else lam[None])
-        return grid if lam.ndim else grid._replace(zeros=Count(1))
+        return (
+            grid if lam.ndim or task.settings.method == "newton" else grid._replace(zeros=Count(1))
+        )
 
     def resolve(self, problem: Problem) -> Array:
         """The default grid is geometric from ``lambda_max``, or spans the spectrum without one."""

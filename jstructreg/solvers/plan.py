@@ -99,9 +99,9 @@ class Plan(NamedTuple):
     @property
     def sizes(self) -> tuple[int, ...]:
         """Of the smaller sets that a Newton step may choose. Each costs compilation."""
-        if not self._gains_by_zeros or self.identity:
-            return ()
         columns = self.slots or self.p
+        if not self._gains_by_zeros or self.identity or columns * self.n < 30_000:
+            return ()
         largest = min(columns // 2, self.support_room)
         sizes = (math.ceil(largest / part / 16) * 16 for part in (4, 1.8, 1))
         return tuple(size for size in sizes if size >= 32 and size * self.n >= 9000)
