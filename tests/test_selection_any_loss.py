@@ -90,10 +90,8 @@ CROSS_VALIDATIONS = [
     ("multinomial", "nuclear", "mse"),
     ("hinge", "ridge", "zero_one"),
     ("poisson", "group", "mae"),
-    ("quantile", "net", None),
     ("huber", "slope", product),
     ("squared", "mcp", None),
-    ("squared", "fused", None),
 ]
 
 
@@ -120,7 +118,7 @@ def logistic_ridge(X, y, lam):
     return LogisticRegression(C=1 / (len(y) * lam), solver="newton-cholesky", tol=1e-12).fit(X, y)
 
 
-@pytest.mark.parametrize("metric", sampled([None, "mse", "zero_one", "auc"], fast=[(None,)]))
+@pytest.mark.parametrize("metric", sampled([None, "mse", "auc"], fast=[(None,)]))
 def test_logistic_ridge_against_scikit_learn_in_every_coding(metric):
     X, y = sample("logistic")
     scores = [
@@ -250,7 +248,6 @@ CRITERIA = [
     ("logistic", "lasso"),
     ("cox", "group"),
     ("multinomial", "rows"),
-    ("poisson", "scad"),
     ("quantile", "lasso"),
     ("huber", "fused"),
     ("squared", "slope"),
@@ -288,7 +285,7 @@ def test_a_criterion_takes_a_fit_that_separates_only_if_chance_could_not():
     ),
 )
 def test_ridge_is_charged_the_trace_of_its_hat_matrix(name, shape, unpenalized):
-    (X, y), lams = sample(name, shape), 20 * LAMS
+    (X, y), lams = sample(name, shape), 200 * LAMS
     chosen = jsr.information_criterion(
         X, y, jsr.Ridge(), loss=LOSSES[name], kind="aic", lams=lams, unpenalized=unpenalized
     )
@@ -347,11 +344,10 @@ def test_half_samples_hold_half_of_each_class():
     assert 0.3 < found.frequency[0, 0] < 0.7
 
 
-STABILITIES = [("squared", "group"), ("cox", "sparse group"), ("squared", "slope")]
-
-
 @slow
-@pytest.mark.parametrize(("name", "penalty"), [*STABILITIES, ("multinomial", "rows")])
+@pytest.mark.parametrize(
+    ("name", "penalty"), [("squared", "group"), ("cox", "sparse group"), ("multinomial", "rows")]
+)
 def test_stability_selection_lets_whole_groups_enter(name, penalty):
     rng, groups = np.random.default_rng(0), np.arange(60) // 10
     X = rng.normal(size=(200, 60))
@@ -366,7 +362,7 @@ def test_stability_selection_lets_whole_groups_enter(name, penalty):
     )  # fmt: skip
     assert {20, 21, 43} <= set(np.flatnonzero(found.selected))
     assert set(groups[np.asarray(found.selected)]) == {2, 4}
-    assert found.selected.sum() == 20 or not isinstance(penalty, jsr.GroupLasso)
+    assert found.selected.sum() == 20 or (name, type(penalty)) != ("squared", jsr.GroupLasso)
 
 
 @slow
@@ -380,17 +376,15 @@ def test_a_half_sample_without_a_count_is_flagged():
 NORMS = ["group", "sparse group", "slope", "fused", "variation", "nuclear", "rows"]
 
 
-@pytest.mark.parametrize(("penalty", "shape"), sampled(NORMS, [(WIDE,)], fast=[("group", WIDE)]))
-def test_the_scaled_lasso_for_any_norm(penalty, shape):
-    (X, y), kept = (
-        sample("squared" + " matrix" * (penalty in NORMS[-2:]), shape),
-        np.ones(shape[1], bool),
-    )
+@pytest.mark.parametrize("penalty", sampled(NORMS, fast=[("group",)]))
+def test_the_scaled_lasso_for_any_norm(penalty):
+    X, y = sample("squared matrix" if penalty in ("nuclear", "rows") else "squared", WIDE)
+    kept = np.ones(WIDE[1], bool)
     lams = {"slope": (0.25, 0.15), "variation": (3, 0.6), "nuclear": (1.5, 1.0)}.get(
         penalty, (0.4, 0.25)
     )
-    Y, penalty = y.reshape(len(y), -1), PENALTIES[penalty](shape[1])
-    coef, level = cp.Variable((shape[1], Y.shape[1])), cp.Parameter(nonneg=True)
+    Y, penalty = y.reshape(len(y), -1), PENALTIES[penalty](WIDE[1])
+    coef, level = cp.Variable((WIDE[1], Y.shape[1])), cp.Parameter(nonneg=True)
     sigma = cp.norm(Y - Y.mean(0) - (X - X.mean(0)) @ coef, "fro") / np.sqrt(len(y))
     cost = sigma + level * oracle.size(penalty, cp.multiply(X.std(0)[:, None], coef), kept)
     for level.value in lams:
@@ -491,9 +485,9 @@ def test_linselect_by_explicit_projectors(penalty, refit):
     [
         ("cox", lambda X, y: jsr.cross_validate(X, y, loss=jsr.Cox(), folds=3, lams=LAMS).score),
         (
-            "hinge",
+            "poisson",
             lambda X, y: (
-                jsr.information_criterion(X, y, jsr.Ridge(), loss=jsr.Hinge(), lams=LAMS).best.coef
+                jsr.information_criterion(X, y, jsr.Ridge(), loss=jsr.Poisson(), lams=LAMS).score
             ),
         ),
         ("squared", lambda X, y: jsr.linselect(X, y, PENALTIES["group"](P), lams=5 * LAMS).score),

@@ -56,7 +56,7 @@ def _separates(prepared: Prepared, solved: Solved, y: Array) -> Array:
     """Whether each fit puts every row in its own class."""
     loss, model = prepared.units.loss, prepared.problem.model.base
 
-    def one(coef: Array, intercept: Array) -> Array:
+    def one(coef: Array, intercept: Any) -> Array:
         return jnp.all(loss.classify(predictors(model, coef, intercept)) == loss.observed(y))
 
     return jax.vmap(one)(solved.solution.coef, solved.solution.intercept)

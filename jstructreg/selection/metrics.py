@@ -26,7 +26,7 @@ def _classes(y: Array, weight: Array) -> tuple[Array, Array]:
 def _is_wrong(loss: Loss, threshold: Array, y: Array, eta: Array) -> Array:
     if not loss.has_classes:
         return (y > threshold) != (loss.response(eta) > threshold)
-    return jnp.any((loss.observed(y) != loss.classify(eta)).reshape(len(y), -1), axis=1)
+    return jnp.any(jnp.reshape(loss.observed(y) != loss.classify(eta), (len(y), -1)), axis=1)
 
 
 def _auc(y: Array, eta: Array, weight: Array) -> Array:
