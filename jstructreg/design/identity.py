@@ -61,13 +61,14 @@ class Identity(NamedTuple):
     def times(self, coef: Array) -> Array:
         return coef
 
-    correlate = gram_times = times
+    def correlate(self, residual: Array) -> Array:
+        return residual
+
+    def gram_times(self, coef: Array) -> Array:
+        return coef
 
     def at_rows(self, rows: Array, coef: Array) -> Array:
         return coef[..., rows] / self.norm[0]
 
     def reach(self, values: Array) -> Array:
         return jnp.max(jnp.abs(values))
-
-    def rounded(self) -> "Identity":
-        return self

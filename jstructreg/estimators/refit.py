@@ -52,8 +52,8 @@ class Repair(NamedTuple):
         cls, plan: Plan, prepared: Prepared, stopping: Stopping, relax: Array, solved: Solved
     ) -> "Repair":
         refitted = unshrink(plan, prepared, stopping, solved)[1]
-        ends = ((fits.solution.coef, fits.solution.intercept) for fits in (refitted, solved))
-        mix = partial(_mixture, *ends)
+        far, near = ((fits.solution.coef, fits.solution.intercept) for fits in (refitted, solved))
+        mix = partial(_mixture, far, near)
         losses = lax.map(lambda relax: prepared.problem.model.losses(*mix(relax)), relax)
         relaxes = jnp.broadcast_to(relax, losses.T.shape)
         return cls(prepared.estimates(solved), prepared.estimates(refitted), relaxes, losses.T)

@@ -102,7 +102,8 @@ class Prepared(NamedTuple):
 class _Shared(NamedTuple):
     """What replicates of the response have in common."""
 
-    design: Design | Identity
+    design: Any
+    """A ``Design``, or the ``Identity``."""
     valid: Array
     term: Any = None
     bounds: Any = None
@@ -121,11 +122,10 @@ def worse(first: Array, second: Array) -> Array:
 
 def plan_for(task: Task, n_lams: int) -> Plan:
     settings, penalty = task.settings, task.columns.penalty
+    shapes = *task.shape, math.prod(task.coef_shape[1:]), n_lams
     restricts = penalty.on(task.shape[1], None, task.dtype).restricts
-    plan = Plan(
-        settings.method, *task.shape, math.prod(task.coef_shape[1:]), n_lams, penalty.degree,
-        penalty.separable, penalty.convex, restricts, settings.identity,
-    )  # fmt: skip
+    kind = penalty.degree, penalty.separable, penalty.convex, restricts
+    plan = Plan(settings.method, *shapes, *kind, settings.identity)
     device.require_memory(
         plan.workspace * task.dtype.itemsize // 8,
         "ask for fewer lams, responses or columns at once",

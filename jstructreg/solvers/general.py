@@ -1,9 +1,4 @@
-"""Any convex loss: Newton's method, and around it the method of multipliers if there is a kink.
-
-That method solves a smooth loss that depends on a multiplier, makes the residual the next
-multiplier, and repeats. Each residual is a true dual point of the kinked loss, which alone the
-certificate sees. The smoothing narrows as it goes, but need not vanish.
-"""
+"""The model of any convex loss: Newton's method, inside that of multipliers if it has a kink."""
 
 from typing import Any, NamedTuple
 
@@ -11,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.backend.arrays import choose
 from jstructreg.design import Block, Vectors
 from jstructreg.losses import Loss
 from jstructreg.solvers.model import Gauge, Point, Progress
+from jstructreg.solvers.multipliers import Multiplier
 from jstructreg.solvers.newton import Habits
 from jstructreg.solvers.proximal_newton import Effort, proximal_step
 from jstructreg.solvers.settling import has_escaped, settle
@@ -22,26 +17,18 @@ from jstructreg.solvers.smooth import Rows, Scales, Smooth
 from jstructreg.solvers.spectral import least_squares
 from jstructreg.solvers.term import Term
 
-FIRST_WIDTH = 0.2
-NARROWING = 0.85
-"""Each update narrows the smoothing so. Faster takes fewer updates, but makes each far harder."""
 MAX_UPDATES = 300
 
 
 class Control(NamedTuple):
     step_size: Array
     habits: Habits
-    multiplier: Array | None
-    width: Array | None
-    """Relative to the scales of eta and of the residual."""
-    anchor: Array | None
-    """Where a concave penalty was last reweighted. Multipliers need a problem that stays put."""
+    multiplier: Multiplier | None
 
 
 class General(NamedTuple):
-    """The model of the loss. A smooth one has no multiplier, and ``base`` is all there is to it."""
-
     base: Smooth
+    """With the loss as it is."""
     kinked: bool
     origin: Point
 
@@ -129,73 +116,52 @@ class General(NamedTuple):
         scale = self.base.scales.eta
         if last is None:
             habits = Habits(scale, jnp.ones(point.coef.shape[-1], "float32"), jnp.array(True))
-            last = Control(jnp.float32(1), habits, None, None, None)
-        if not self.kinked:
-            return last._replace(habits=last.habits._replace(radius=8 * scale))
-        habits, width = last.habits._replace(radius=scale), jnp.full_like(scale, FIRST_WIDTH)
-        return Control(last.step_size, habits, point.rows.residual, width, point.coef)
+            last = Control(jnp.float32(1), habits, None)
+        habits = last.habits._replace(radius=scale if self.kinked else 8 * scale)
+        return Control(last.step_size, habits, Multiplier.at(point) if self.kinked else None)
 
     def improve(
         self, term: Term, lam: Array, point: Point, control: Control, target: Array, budget: Array
     ) -> Progress:
         def advance() -> Progress:
-            smooth = self._smooth(control)
+            smooth, multiplier = self._smooth(control), control.multiplier
+            fixed = term if multiplier is None else term.majorised(multiplier.anchor, lam)
             effort = Effort(target, 0.3 if self.kinked else 0.01, budget, control.step_size)
-            fixed = term if control.anchor is None else term.majorised(control.anchor, lam)
-            step = proximal_step(smooth, fixed, lam, point, control.habits, effort)
-            found, whole = (
-                self._true(settle(smooth, term, step.point, step.habits)),
-                step.length == 1,
+            moved, habits, length, report = proximal_step(
+                smooth, fixed, lam, point, control.habits, effort
             )
-            solved = (step.report.solved & whole) | (step.length == 0)
-            own = control._replace(step_size=step.report.step_size, habits=step.habits)
-            if self.kinked:
-                own, solved = self._reconsider(term, lam, found, own, solved)
-            return Progress(found, own, step.report.n_steps, solved, whole)
+            found = self._true(settle(smooth, term, moved, habits))
+            solved = (report.solved & (length == 1)) | (length == 0)
+            if multiplier is not None:
+                gauge = self.gauge(found)
+                multiplier, solved = multiplier.reconsidered(
+                    self.base, gauge, term, lam, found, solved
+                )
+            own = Control(report.step_size, habits, multiplier)
+            return Progress(found, own, report.n_steps, solved, length == 1)
 
         yes = jnp.array(True)
         return lax.cond(
             budget > 0, advance, lambda: Progress(point, control, jnp.int32(0), ~yes, yes)
         )
 
-    def _reconsider(
-        self, term: Term, lam: Array, point: Point, control: Control, solved: Array
-    ) -> tuple[Control, Array]:
-        """Update the multiplier once the smooth problem's part of the gap is near the kink's.
-
-        Any sooner, the updates can wander for ever. All is solved when they change nothing.
-        """
-        base, gauge = self.base, self.gauge(point)
-        error, whole_error = (
-            jnp.max(own.optimality(point.coef, point.pull, lam, gauge.step))
-            for own in (term.majorised(control.anchor, lam), term)
-        )
-        change = base.size(base.per_share(point.rows.residual - control.multiplier))
-        share = gauge.kink / (point.loss + term.value(point.coef, lam))
-        ready = solved | (
-            error <= jnp.minimum(10 * share * jnp.max(jnp.abs(point.pull)), change / 10)
-        )
-        updated, still = _updated(control, point), change <= 16 * gauge.noise
-        if not term.penalty.convex:
-            anchor = jnp.where(still | (change <= whole_error), point.coef, control.anchor)
-            updated = updated._replace(anchor=anchor)
-        return choose(ready, updated, control), solved & still
-
     def settled(self, term: Term, point: Point, anchor: Array | None = None) -> Point:
         """The least loss along the unpenalised directions, and the active ones of ``anchor``."""
         if not self.kinked:
             return settle(self.base, term, point, self.begin(point).habits, anchor)
 
-        def update(state: tuple[Point, Control, Array]) -> tuple[Point, Control, Array]:
-            point, control, count = state
-            smooth = self._smooth(control)
-            point = smooth.evaluate(point.coef, point.rows.fitted, point.rows)
-            point = self._true(settle(smooth, term, point, control.habits, anchor))
-            gauge = self.gauge(point)
-            done = ~(gauge.kink > gauge.loss_noise)
-            return point, _updated(control, point), jnp.where(done, MAX_UPDATES, count + 1)
+        habits = self.begin(point).habits
 
-        start = point, self.begin(point), jnp.int32(0)
+        def update(state: tuple[Point, Multiplier, Array]) -> tuple[Point, Multiplier, Array]:
+            point, multiplier, count = state
+            smooth = multiplier.smooth(self.base)
+            point = smooth.evaluate(point.coef, point.rows.fitted, point.rows)
+            point = self._true(settle(smooth, term, point, habits, anchor))
+            gauge = self.gauge(point)
+            count = jnp.where(gauge.kink > gauge.loss_noise, count + 1, MAX_UPDATES)
+            return point, multiplier.updated(point), count
+
+        start = point, Multiplier.at(point), jnp.int32(0)
         return lax.while_loop(lambda state: state[2] < MAX_UPDATES, update, start)[0]
 
     def unpenalised(self, term: Term, included: Array) -> Point:
@@ -213,20 +179,10 @@ class General(NamedTuple):
         return point._replace(loss=self.base.risk.mean(self.base.eta(point.rows)))
 
     def _smooth(self, control: Control) -> Smooth:
-        if control.multiplier is None or control.width is None:
-            return self.base
-        width = control.width * self.base.scales.step
-        return self.base._replace(risk=self.base.risk.smoothed(control.multiplier, width))
+        return self.base if control.multiplier is None else control.multiplier.smooth(self.base)
 
     def _true(self, point: Point) -> Point:
         """With the kinked loss in place of the smoothed one."""
         if not self.kinked:
             return point
         return point._replace(loss=self.base.risk.mean(self.base.eta(point.rows)))
-
-
-def _updated(control: Control, point: Point) -> Control:
-    """A narrower smoothing would magnify eta's rounding in the residual."""
-    narrowest = 0.03 if point.loss.dtype == "float32" else 1e-3
-    width = jnp.maximum(NARROWING * control.width, narrowest)  # type: ignore[operator]
-    return control._replace(multiplier=point.rows.residual, width=width)

@@ -1,6 +1,6 @@
 """The intercept of a loss that is not quadratic. It is kept optimal, so no solver sees it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -50,7 +50,7 @@ def best_intercept(
     return lax.while_loop(unsettled, advance, first)[:2]
 
 
-def intercept_solver(curvature: Array, damping: Array) -> Product:
+def intercept_solver(curvature: Any, damping: Array) -> Product:
     """From a pull on the intercept to the shift that cancels it."""
     if curvature.ndim == 0:
         inverse = 1 / (curvature + damping)

@@ -96,7 +96,6 @@ def newton_step(
     )
     unit, balanced = term.balanced(jnp.sqrt(mean * jnp.maximum(squares, 1e-5)))
     news = (after_intercept(residual) - point.rows.residual).astype("float32")
-    pull = point.pull + vectors.correlate(news)
 
     def solve(vectors: Any, term: Term, coef: Array, pull: Array, unit: Array, extra: Any) -> Any:
         def hessian(change: Array) -> Array:
@@ -104,9 +103,10 @@ def newton_step(
             move = vectors.times(own * change).astype(eta.dtype)
             return own * vectors.correlate(after_intercept(bend(move)).astype(change.dtype))
 
+        pull = unit * (pull + vectors.correlate(news))
         return minimise(Local(term, coef, pull, hessian, unit, error, extra))
 
-    columns = point.coef / unit, pull * unit, jnp.broadcast_to(unit, wanted.shape), extra
+    columns = point.coef / unit, point.pull, jnp.broadcast_to(unit, wanted.shape), extra
     found, report = _on_working_set(solve, model, balanced, wanted, columns)
     coef = term.restored(balanced, unit, found)
     fitted = vectors.times(coef, sparse=bool(model.sizes))

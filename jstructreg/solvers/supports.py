@@ -70,6 +70,7 @@ def project(
         stop = jnp.min(jnp.where(lacking, index, count))
         blank = nothing._replace(coef=jnp.zeros(own.shape, pull.dtype))
         own &= wanted[:, None]
+        assert block.gram is not None
         new = _sweep(
             block.gram, plan.n, block.take(pull), own, block.take(probes), first, stop, blank
         )

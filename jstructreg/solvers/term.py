@@ -169,5 +169,5 @@ class Term(NamedTuple):
     def restrict(self, columns: Array, p: int) -> "Term":
         """The term on these of p columns. An index past the last stands for an idle copy of it."""
         columns = jnp.minimum(columns, p - 1)
-        own = jax.tree.map(lambda x: x[columns] if x.ndim else x, self[1:4])
-        return Term(self.penalty.restrict(columns), *own, top=self.top)
+        factor, free, bounds = jax.tree.map(lambda x: x[columns] if x.ndim else x, self[1:4])
+        return Term(self.penalty.restrict(columns), factor, free, bounds, top=self.top)

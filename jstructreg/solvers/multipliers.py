@@ -1,0 +1,63 @@
+"""The method of multipliers, which reduces a kinked loss to smooth ones.
+
+It solves a smooth loss that depends on a multiplier, makes the residual the next multiplier, and
+repeats. Each residual is a true dual point of the kinked loss, which alone the certificate sees.
+The smoothing narrows as it goes, but need not vanish.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jstructreg.backend.arrays import choose
+from jstructreg.solvers.model import Gauge, Point
+from jstructreg.solvers.smooth import Smooth
+from jstructreg.solvers.term import Term
+
+FIRST_WIDTH = 0.2
+NARROWING = 0.85
+"""Each update narrows the smoothing so. Faster takes fewer updates, but makes each far harder."""
+
+
+class Multiplier(NamedTuple):
+    residual: Array
+    width: Array
+    """Relative to the scales of eta and of the residual."""
+    anchor: Array
+    """Where a concave penalty was last reweighted: the method needs a problem that stays put."""
+
+    @classmethod
+    def at(cls, point: Point) -> "Multiplier":
+        return cls(point.rows.residual, jnp.full_like(point.loss, FIRST_WIDTH), point.coef)
+
+    def smooth(self, kinked: Smooth) -> Smooth:
+        width = self.width * kinked.scales.step
+        return kinked._replace(risk=kinked.risk.smoothed(self.residual, width))
+
+    def updated(self, point: Point) -> "Multiplier":
+        narrowest = 0.03 if point.loss.dtype == "float32" else 1e-3  # it magnifies eta's rounding
+        width = jnp.maximum(NARROWING * self.width, narrowest)
+        return Multiplier(point.rows.residual, width, self.anchor)
+
+    def reconsidered(
+        self, kinked: Smooth, gauge: Gauge, term: Term, lam: Array, point: Point, solved: Array
+    ) -> tuple["Multiplier", Array]:
+        """The next multiplier, and whether the kinked problem is solved as well as the smooth one.
+
+        An update waits until the smooth problem's part of the gap is near the kink's. Any sooner,
+        and the updates can wander for ever.
+        """
+
+        def error_of(term: Term) -> Array:
+            return jnp.max(term.optimality(point.coef, point.pull, lam, gauge.step))
+
+        change = kinked.size(kinked.per_share(point.rows.residual - self.residual))
+        share = gauge.kink / (point.loss + term.value(point.coef, lam))
+        allowed = jnp.minimum(10 * share * jnp.max(jnp.abs(point.pull)), change / 10)
+        ready = solved | (error_of(term.majorised(self.anchor, lam)) <= allowed)
+        updated, still = self.updated(point), change <= 16 * gauge.noise
+        if not term.penalty.convex:
+            settled = still | (change <= error_of(term))
+            updated = updated._replace(anchor=jnp.where(settled, point.coef, self.anchor))
+        return choose(ready, updated, self), solved & still
