@@ -11,6 +11,7 @@ import pytest
 
 from jstructreg.backend import device, kernel
 from jstructreg.backend.rules import enforce
+from jstructreg.penalties import total_variation
 from jstructreg.penalties.fused_lasso import FusedLasso
 from jstructreg.penalties.slope import Slope
 
@@ -112,6 +113,19 @@ def test_the_forms_for_accelerators(monkeypatch):
     jax.clear_caches()
     for weights, point in cases(5):
         check(weights, point)
+    jax.clear_caches()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("passes", [0, 10**4], ids=["funnel", "sighting"])
+def test_each_way_to_pull_the_string(monkeypatch, passes, dtype):
+    monkeypatch.setattr(total_variation, "_PASSES", passes)
+    jax.clear_caches()
+    for (weights, point), lam in itertools.product(cases(500, dtype), (1e-9, 0.5, 30)):
+        radii = lam * np.minimum(weights, 1e30)
+        for values in point, point + 100:
+            coef = np.asarray(total_variation.denoise(values, np.pad(radii, 1)))
+            assert_fuses(coef, values, radii, 20 * np.finfo(dtype).eps * np.abs(values).max())
     jax.clear_caches()
 
 

@@ -12,6 +12,9 @@ from jax.typing import ArrayLike
 from jstructreg.backend import device
 from jstructreg.backend.arrays import Tree, entry, reduce_together, with_entry
 
+STRIDE = 8
+"""Values for one step of a long loop. A step passes its state through memory, which is slow."""
+
 
 def take(values: Array, indices: Array) -> Array:
     """``values[indices]``, for indices that lie inside the array."""
@@ -21,7 +24,8 @@ def take(values: Array, indices: Array) -> Array:
 
 def largest(values: Array) -> Array:
     """``max(abs(values))``, in the form that a kernel vectorises."""
-    return reduce_together([], [values])[0]
+    # XLA would store the operand of a lone reduction, and reduce it in several passes.
+    return jnp.maximum(*reduce_together([], [values, values]))
 
 
 def count_up(stop: ArrayLike, advance: Callable[[Array, Tree], Tree], state: Tree) -> Tree:
@@ -86,6 +90,12 @@ class Sums(NamedTuple):
         high = total + low
         return Sums(high, low - (high - total))
 
+    def add(self, value: Array) -> "Sums":
+        """Kahan's sum: twice as quick as ``plus``, but each value may suffer one rounding."""
+        value += self.low
+        high = self.high + value
+        return Sums(high, value - (high - self.high))
+
     def since(self, earlier: "Sums") -> Array:
         return (self.high - earlier.high) + (self.low - earlier.low)
 
@@ -95,3 +105,9 @@ class Sums(NamedTuple):
     def between(self, start: Array, stop: Array) -> Array:
         """``sum(values[start:stop])`` for each pair."""
         return self.at(stop).since(self.at(start))
+
+
+def total_of(values: Array) -> Array:
+    """``sum(values)``, with an error that does not grow with their number."""
+    rows = jnp.pad(values, (0, -len(values) % STRIDE)).reshape(-1, STRIDE)
+    return Sums.of(jnp.sum(rows, axis=1)).high[-1]

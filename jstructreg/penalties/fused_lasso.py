@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jstructreg.backend.arrays import is_traced
 from jstructreg.backend.routine import routine
 from jstructreg.backend.rules import Rule
-from jstructreg.backend.scans import largest, take
+from jstructreg.backend.scans import largest, take, total_of
 from jstructreg.penalties.base import Description, Penalty, store_array
 from jstructreg.penalties.runs import Runs, check_vector, level_of, previous
 from jstructreg.penalties.separable import soft_threshold
@@ -107,7 +107,12 @@ class Segments(NamedTuple):
 
     @routine
     def project(self, direction: Array) -> Array:
-        means = self.runs.means(jnp.where(self.active, self.layout.along(direction), 0))
+        def one_mean(values: Array) -> Array:
+            """Under pure fusion every certificate asks for this."""
+            return jnp.full_like(values, total_of(values) / len(values))
+
+        values = jnp.where(self.active, self.layout.along(direction), 0)
+        means = lax.cond(self.runs.stop[0] == len(values), one_mean, self.runs.means, values)
         return self.layout.back(jnp.where(self.active, means, 0), direction)
 
     def snap(self, coef: Array) -> Array:

@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jstructreg.backend.arrays import divide, entry, epsilon
@@ -35,10 +35,15 @@ class Runs(NamedTuple):
         """Neighbours within a few roundings of ``scale`` are tied, unless a cut precedes one."""
         blur = _ROUNDINGS * epsilon(values) * scale
         opens = cuts | ~(jnp.abs(values - previous(values)) <= blur)
-        # A gentle ramp is no tie, so a run also ends each time that it has drifted by a blur.
-        drift = values - take(values, _starts(opens, size))
-        band = divide(drift, blur).astype("int32")
-        return cls.opening_at(opens | (band != previous(band)), size)
+
+        def split_ramps() -> Array:
+            """A gentle ramp is no tie, so a run also ends each time it has drifted by a blur."""
+            drift = values - take(values, _starts(opens, size))
+            band = divide(drift, blur).astype("int32")
+            return opens | (band != previous(band))
+
+        exact = jnp.all(opens | (values == previous(values)))
+        return cls.opening_at(lax.cond(exact, lambda: opens, split_ramps), size)
 
     def opens(self) -> Array:
         return self.start == _index(self.start)

@@ -8,11 +8,115 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jstructreg.backend.arrays import choose, divide, entry, pick, with_entry
 from jstructreg.backend.routine import routine
-from jstructreg.backend.scans import Sums, accumulate, count_up, largest, take, with_entries
-from jstructreg.penalties.runs import Runs
+from jstructreg.backend.scans import STRIDE, Sums, accumulate, count_up, largest, take, with_entries
+
+_FLOOR, _CEILING = -1, 1
+_PASSES = 12
+"""So many passes over the values cost about as much as the funnel."""
+
+
+@routine
+def denoise(values: Array, radii: Array) -> Array:
+    """The x that minimises ``sum((x - values)**2) / 2 + sum(radii[1:-1] * abs(diff(x)))``.
+
+    It is the slope of a string pulled taut through a tube of these finite radii around the running
+    sums. Sighting each bend from the last is quickest on noisy values, but quadratic on smooth
+    ones, which are therefore handed to a funnel.
+
+    >>> denoise(jnp.array([0.0, 1.0, 5.0]), jnp.array([0.0, 2.0, 2.0, 0.0])).tolist()
+    [1.5, 1.5, 3.0]
+    """
+    p, string = len(values), _by_sighting(values, radii)
+    return lax.cond(string.bend == p, lambda: string.slopes[:p], partial(_by_funnel, values, radii))
+
+
+class _String(NamedTuple):
+    """As far as its last known bend, where it meets ``wall`` at ``slope``."""
+
+    slopes: Array
+    bend: Array
+    wall: Array
+    slope: Array
+    budget: Array
+    """How many more values may be read."""
+
+
+class _Ray(NamedTuple):
+    """From the last bend, the line that just clears one wall, and last touched it at ``touch``."""
+
+    slope: Array
+    touch: Array
+    height: Array
+    """Above the running sum."""
+
+
+class _View(NamedTuple):
+    reach: Array
+    total: Sums
+    low: _Ray
+    high: _Ray
+    open: Array
+
+
+def _by_sighting(values: Array, radii: Array) -> _String:
+    """Condat's direct algorithm, as far as it gets in ``_PASSES`` passes.
+
+    Each slope comes from a compensated sum and not from the last slope, so no rounding piles up.
+    """
+    p = len(values)
+
+    def next_segment(string: _String) -> _String:
+        start, base = string.bend, string.wall * entry(radii, string.bend)
+
+        def ray_to(k: Array, total: Sums, wall: int) -> _Ray:
+            height = wall * entry(radii, k)
+            return _Ray((total.high + (height - base)) / (k - start).astype(base.dtype), k, height)
+
+        def look_further(view: _View) -> _View:
+            k, value = view.reach + 1, entry(values, view.reach)
+            total, radius = view.total.add(value), entry(radii, k)
+            low, high = (
+                ray._replace(height=ray.height + (ray.slope - value))
+                for ray in (view.low, view.high)
+            )
+            return _View(
+                k,
+                total,
+                choose(low.height > -radius, low, ray_to(k, total, _FLOOR)),
+                choose(high.height < radius, high, ray_to(k, total, _CEILING)),
+                (low.height <= radius) & (high.height >= -radius) & (k < p),
+            )
+
+        k, total = start + 1, Sums.single(entry(values, start))
+        first = _View(k, total, ray_to(k, total, _FLOOR), ray_to(k, total, _CEILING), k < p)
+        view = lax.while_loop(lambda view: view.open, look_further, first)
+
+        # The view closed on the ray that moved last, so the string follows the other.
+        falls = view.low.touch < view.high.touch
+        slope, bend, _ = choose(falls, view.low, view.high)
+        # Rounding must not turn the string into the wall that it bends around.
+        slope = jnp.where(string.wall * (slope - string.slope) < 0, string.slope, slope)
+
+        def write(count: Array, slopes: Array) -> Array:
+            """Later segments overwrite the excess."""
+            place = start + STRIDE * count
+            return lax.dynamic_update_slice(slopes, jnp.full(STRIDE, slope), [place])
+
+        slopes = count_up(_strides(start, bend), write, string.slopes)
+        wall = jnp.where(falls, _FLOOR, _CEILING).astype(slope.dtype)
+        budget = string.budget - (view.reach - start).astype("int32")
+        return _String(slopes, bend, wall, slope, budget)
+
+    zero, budget = jnp.zeros((), values.dtype), jnp.int32(min(_PASSES * p, 2**31 - 1))
+    return lax.while_loop(
+        lambda string: (string.bend < p) & (string.budget > 0),
+        next_segment,
+        _String(jnp.full(p + STRIDE, zero), jnp.uint32(0), zero, zero, budget),
+    )
 
 
 class _Funnel(NamedTuple):
@@ -36,19 +140,10 @@ class _Tangent(NamedTuple):
     slope: Array
 
 
-_FLOOR, _CEILING = -1, 1
+def _by_funnel(values: Array, radii: Array) -> Array:
+    """Johnson's dynamic programme, which is linear in the worst case.
 
-
-@routine
-def denoise(values: Array, radii: Array) -> Array:
-    """The x that minimises ``sum((x - values)**2) / 2 + sum(radii[1:-1] * abs(diff(x)))``.
-
-    It is the slope of a string pulled taut through a tube of these finite radii around the running
-    sums. This is Johnson's dynamic programme, which is linear in the worst case. It keeps corners
-    instead of linear coefficients, so each slope comes from the sums, and no rounding piles up.
-
-    >>> denoise(jnp.array([0.0, 1.0, 5.0]), jnp.array([0.0, 2.0, 2.0, 0.0])).tolist()
-    [1.5, 1.5, 3.0]
+    It keeps corners instead of linear coefficients, so here too each slope comes from the sums.
     """
     p, nothing = len(values), jnp.zeros((), values.dtype)
 
@@ -137,21 +232,52 @@ def dual_norm(pull: Array, edges: Array, l1: Array) -> Array:
 
     If ``l1`` is 0, the pull first loses its mean on each piece of the chain.
     """
+    return lax.cond(l1 == 0, partial(_without_l1, pull, edges), partial(_with_l1, pull, edges, l1))
+
+
+class _Walk(NamedTuple):
+    total: Sums
+    level: Array
+
+
+def _without_l1(pull: Array, edges: Array) -> Array:
+    """An interval that starts with its piece is among the best."""
+    zero = jnp.zeros((), pull.dtype)
+
+    def cross_piece(start: Array, level: Array) -> tuple[Array, Array]:
+        stop = lax.while_loop(lambda k: entry(edges, k) > 0, lambda k: k + 1, start + 1)
+
+        def stride(mean: ArrayLike, count: Array, walk: _Walk) -> _Walk:
+            rise, level = zero, walk.level
+            for k in (start + STRIDE * count + j for j in range(STRIDE)):
+                rise += jnp.where(k < stop, entry(pull, k) - mean, 0)
+                ratio = jnp.abs(walk.total.high + rise) / entry(edges, k + 1)
+                level = lax.select((k + 1 < stop) & (ratio > level), ratio, level)
+            return _Walk(walk.total.add(rise), level)
+
+        def walk(mean: ArrayLike) -> _Walk:
+            first = _Walk(Sums.single(zero), level)
+            return count_up(_strides(start, stop), partial(stride, mean), first)
+
+        mean = walk(0).total.high / (stop - start).astype(pull.dtype)
+        return stop, jnp.where(jnp.isfinite(mean), walk(mean).level, jnp.nan)
+
+    return lax.while_loop(
+        lambda now: now[0] < len(pull), lambda now: cross_piece(*now), (jnp.uint32(0), zero)
+    )[1]
+
+
+def _strides(start: Array, stop: Array) -> Array:
+    return (stop - start + (STRIDE - 1)) // STRIDE
+
+
+def _with_l1(pull: Array, edges: Array, l1: Array) -> Array:
     sums, index = Sums.of(pull), jnp.arange(len(pull), dtype="uint32")
 
-    def up_to_each(start: Array) -> Array:
-        return Sums(sums.high[1:], sums.low[1:]).since(sums.at(start))
-
     def best_ratio(start: Array) -> Array:
+        gain = Sums(sums.high[1:], sums.low[1:]).since(sums.at(start))
         cost = l1 * (index + 1 - start).astype(pull.dtype) + take(edges, start) + edges[1:]
-        return largest(divide(up_to_each(start), cost))
-
-    def without_l1() -> Array:
-        """An interval that starts with its piece is among the best."""
-        start, stop, _ = Runs.opening_at(edges[:-1] == 0)
-        share = (index + 1 - start).astype(pull.dtype) / (stop - start).astype(pull.dtype)
-        tension = up_to_each(start) - share * sums.between(start, stop)
-        return largest(jnp.where(edges[1:] == 0, 0, tension / edges[1:]))
+        return largest(divide(gain, cost))
 
     def improve(bound: _Bound) -> _Bound:
         """Dinkelbach's step: try the intervals that gain most when they pay at this level."""
@@ -165,8 +291,5 @@ def dual_norm(pull: Array, edges: Array, l1: Array) -> Array:
         best = jnp.maximum(*map(best_ratio, starts))
         return _Bound(jnp.maximum(level, best), best > level)
 
-    def with_l1() -> Array:
-        first = _Bound(best_ratio(index), jnp.array(True))
-        return lax.while_loop(lambda bound: bound.rising, improve, first).level
-
-    return lax.cond(l1 == 0, without_l1, with_l1)
+    first = _Bound(best_ratio(index), jnp.array(True))
+    return lax.while_loop(lambda bound: bound.rising, improve, first).level
