@@ -226,7 +226,7 @@ class Oracle:
         self._mean = mean_loss(self.loss, self.y, self._eta(), self.share)
         self._scaled = cp.multiply(self.scale, self._coef)
         self._size = size(penalty if self.is_convex else jsr.Lasso(), self._scaled, self.kept)
-        self._lam = cp.Parameter(nonneg=True)
+        self._lam, self._solutions = cp.Parameter(nonneg=True), {}
         self._penalised = self._problem(self._mean + self._lam * self._size)
         self.null_objective = self.mean(*self._solve(self._problem(self._mean, self._coef == 0)))
 
@@ -257,8 +257,10 @@ class Oracle:
 
     def solve(self, lam):
         """cvxpy's coefficients and intercept. They are feasible, so never beat the optimum."""
-        self._lam.value = float(lam)
-        return self._solve(self._penalised)
+        if (lam := float(lam)) not in self._solutions:
+            self._lam.value = lam
+            self._solutions[lam] = self._solve(self._penalised)
+        return self._solutions[lam]
 
     def solve_in_ball(self, radius):
         return self._solve(self._problem(self._mean, self._size <= radius))

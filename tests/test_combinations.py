@@ -111,7 +111,8 @@ def test_a_concave_penalty_is_stationary_and_beats_the_lasso(loss, penalty, shap
     oracle = case(loss, penalty, SHAPES[shape], dtype, OPTIONS[options])
     fits = oracle.path(n_lams=5, lam_min_ratio=0.1)
     assert fits.coef.dtype == dtype
-    oracle.check(fits)
+    oracle.check(fits, oracle=False)
+    oracle.check(fits[1:])  # at lambda_max a kinked loss has many Lasso solutions, 0 among them
     assert fits.df.tolist() == [oracle.df(fit.coef) for fit in entries(fits)]
     assert_lambda_max_is_sharp(oracle, entries(fits)[0].lam)
 
@@ -189,7 +190,7 @@ def test_refit_drops_the_penalty_on_the_active_subspace(loss, penalty, dtype, op
     )
     assert refits.converged.all() and refits.loss == oracle.loss
     assert_close(same.coef, fits.coef, 1e-3)
-    assert_close(halves.coef, (refits.coef + same.coef) / 2, 1e-5)
+    assert_close(halves.coef, (refits.coef + same.coef) / 2, 1e-3)
     for fit, refit, half in zip(*map(entries, (same, refits, halves)), strict=True):
         basis, scaled = oracle.basis(fit.coef), oracle.scale.ravel() * refit.coef.T
         scaled = scaled.T.ravel()

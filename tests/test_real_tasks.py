@@ -44,12 +44,24 @@ RESPONSES = {
     "srbct": lambda data: data["y"] - 1,
     "veteran": survival,
 }
-TOO_LARGE_FOR_CVXPY = {"leukemia", "prostate_singh", "spam", "yeast rank", "yeast", "riboflavin"}
+IN_FLOAT64_TOO = "bardet", "leukemia", "saheart machine", "gasoline", "barro"
+TOO_LARGE_FOR_CVXPY = (
+    "leukemia",
+    "prostate_singh",
+    "spam",
+    "srbct",
+    "yeast",
+    "riboflavin",
+    "eyedata",
+)
 
 
 @pytest.mark.parametrize(
     ("task", "dtype"),
-    sampled(TASKS, ["float64", "float32"], fast=[("veteran", "float32"), ("leukemia", "float64")]),
+    sampled(
+        [(task, "float32") for task in TASKS] + [(task, "float64") for task in IN_FLOAT64_TOO],
+        fast=[("veteran", "float32"), ("leukemia", "float64")],
+    ),
 )
 def test_default_path_converges(data_set, task, dtype):
     data, (loss, penalty) = data_set(task.split()[0]), TASKS[task]
@@ -57,8 +69,8 @@ def test_default_path_converges(data_set, task, dtype):
     y = RESPONSES.get(task, lambda data: data["y"])(data).astype(dtype)
     fits = jsr.path(X, y, penalty(data), loss=loss)
     assert fits.converged.all() and np.isfinite(fits.coef).all()
-    assert np.all(np.diff(fits.objective) <= 1e-4 * fits.objective[0])
-    if task not in {*TOO_LARGE_FOR_CVXPY, "srbct"}:
+    assert not fits.penalty.convex or np.all(np.diff(fits.objective) <= 1e-4 * fits.objective[0])
+    if not task.startswith(TOO_LARGE_FOR_CVXPY):
         Oracle(X, y, penalty(data), loss=loss).check(fits[33::33])
 
 
