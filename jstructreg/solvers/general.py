@@ -159,7 +159,7 @@ class General(NamedTuple):
             point = self._true(settle(smooth, term, point, habits, anchor))
             gauge = self.gauge(point)
             count = jnp.where(gauge.kink > gauge.loss_noise, count + 1, MAX_UPDATES)
-            return point, multiplier.updated(point), count
+            return point, multiplier.updated(self.base, point), count
 
         start = point, Multiplier.at(point), jnp.int32(0)
         return lax.while_loop(lambda state: state[2] < MAX_UPDATES, update, start)[0]

@@ -117,6 +117,8 @@ class LeastSquares(NamedTuple):
         return gauge._replace(noise=2 * epsilon(size) * size)
 
     def settled(self, term: Term, point: Point, anchor: Array | None = None) -> Point:
+        if self.design.is_identity and term.flat is not None and anchor is None:
+            return self.evaluate(point.coef + term.directions().project(point.pull))
         return _settled(self.design.gram_times, self.gauge, term, point, anchor)
 
     def unpenalised(self, term: Term, included: Array) -> Point:

@@ -35,9 +35,13 @@ class Multiplier(NamedTuple):
         width = self.width * kinked.scales.step
         return kinked._replace(risk=kinked.risk.smoothed(self.residual, width))
 
-    def updated(self, point: Point) -> "Multiplier":
-        narrowest = 0.03 if point.loss.dtype == "float32" else 1e-3  # it magnifies eta's rounding
-        width = jnp.maximum(NARROWING * self.width, narrowest)
+    def change(self, kinked: Smooth, point: Point) -> Array:
+        return kinked.size(kinked.per_share(point.rows.residual - self.residual))
+
+    def updated(self, kinked: Smooth, point: Point) -> "Multiplier":
+        """A narrow smoothing magnifies eta's rounding, so it widens once that is all that moves."""
+        faint = self.change(kinked, point) <= 32 * point.rows.noise
+        width = jnp.clip(jnp.where(faint, 2, NARROWING) * self.width, 1e-3, 2)
         return Multiplier(point.rows.residual, width, self.anchor)
 
     def reconsidered(
@@ -52,12 +56,12 @@ class Multiplier(NamedTuple):
         def error_of(term: Term) -> Array:
             return jnp.max(term.optimality(point.coef, point.pull, lam, gauge.step))
 
-        change = kinked.size(kinked.per_share(point.rows.residual - self.residual))
+        change = self.change(kinked, point)
         share = gauge.kink / (point.loss + term.value(point.coef, lam))
         allowed = jnp.minimum(10 * share * jnp.max(jnp.abs(point.pull)), change / 10)
         ready = solved | (error_of(term.majorised(self.anchor, lam)) <= allowed)
-        updated, still = self.updated(point), change <= 16 * gauge.noise
+        updated, still = self.updated(kinked, point), change <= 16 * gauge.noise
         if not term.penalty.convex:
             settled = still | (change <= error_of(term))
             updated = updated._replace(anchor=jnp.where(settled, point.coef, self.anchor))
-        return choose(ready, updated, self), solved & still
+        return choose(ready, updated, self), solved & still & (self.width > 1)

@@ -28,7 +28,8 @@ def solve(
     design = model.design
     start = trend or Trend.at_rest(top, null)
     if plan.method == "prox":
-        return _by_prox(problem, stopping, start, lams)
+        solution = _by_prox(problem, stopping, lams)
+        return start.extend(lams[-1], model.evaluate(solution.coef[-1])), solution
 
     far_end = FarEnd.of(problem, lams[-1], may_be_zero)
     if plan.method == "newton":
@@ -82,19 +83,16 @@ def _descend(
     return descend(own, problem.term, stopping, trend, lams, window, improve)
 
 
-def _by_prox(
-    problem: Problem, stopping: Stopping, trend: Trend, lams: Array
-) -> tuple[Trend, Solution]:
+def _by_prox(problem: Problem, stopping: Stopping, lams: Array) -> Solution:
     """With the identity for a design, each fit is one prox of the response."""
     model, term = problem.model, problem.term
 
-    def one(trend: Trend, lam: Array) -> tuple[Trend, Solution]:
+    def one(lam: Array) -> Solution:
         coef = term.balanced()[1].prox(model.response, 1.0, lam)
-        point = model.evaluate(coef)
-        certificate = certify(model.gauge, term, point, lam, stopping.tol)
-        return trend.extend(lam, point), Solution(coef, certificate, jnp.int32(1))
+        certificate = certify(model.gauge, term, model.evaluate(coef), lam, stopping.tol)
+        return Solution(coef, certificate, jnp.int32(1))
 
-    return lax.scan(one, trend, lams)
+    return lax.map(one, lams)
 
 
 def warm_start(problem: Problem, plan: Plan, lam: Array, coef: Array) -> Trend | None:

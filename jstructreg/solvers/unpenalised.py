@@ -49,9 +49,10 @@ def conjugate_gradients(
         held, residual = term.blocked(now.coef, now.pull), free_pull(term, along, *now[:2])
         size = jnp.sum(residual**2)
         direction = residual + size / now.previous * now.direction
-        stopped = (direction != 0) & term.blocked(now.coef, direction)
-        stale = jnp.any(stopped | (along.project(held != now.held) if term.bounds else False))
-        direction = jnp.where(stale, residual, direction)
+        if term.bounds is not None:
+            stopped = (direction != 0) & term.blocked(now.coef, direction)
+            stale = jnp.any(stopped | along.project(held != now.held))
+            direction = jnp.where(stale, residual, direction)
         bent = hessian(direction)
         curvature = jnp.sum(direction * bent)
         step = jnp.where(curvature > 0, jnp.sum(residual * direction) / curvature, 0)
