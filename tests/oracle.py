@@ -322,7 +322,8 @@ class Oracle:
                 assert abs(fit.intercept.sum()) <= 100 * eps * (1 + np.abs(fit.intercept).max())
 
             actual = self.objective(coef, fit.intercept, lam)
-            assert abs(fit.objective - actual) <= floor + 100 * eps * actual, lam
+            rounding = floor + 100 * eps * actual + eps * self._cancelled(columns)
+            assert abs(fit.objective - actual) <= rounding, lam
             allowed = max(tol * actual, floor) * 1.001 if fit.converged else np.inf
             if self.has_gap and lam > 0:
                 assert 0 <= fit.gap <= allowed, lam
@@ -333,6 +334,12 @@ class Oracle:
                 assert actual - self.objective(*self.solve(lam), lam) <= allowed, lam
             if oracle and not self.is_convex:
                 assert self._descent(coef, fit.intercept, lam) <= allowed, lam
+
+    def _cancelled(self, coef):
+        """The size of the terms of a squared loss from a Gram matrix, however small their sum."""
+        if not isinstance(self.loss, jsr.Squared) or not self.has_intercept:
+            return 0.0
+        return np.sum(self.share @ (self.X - self.share @ self.X) ** 2 @ coef**2)
 
     def _descent(self, coef, intercept, lam):
         """What a step of reweighting would gain, which is 0 at a stationary point."""
