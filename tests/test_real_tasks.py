@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, sampled
+from helpers import assert_close, may_fall_short, sampled
 from oracle import Oracle, entries
 from statsmodels.duration.hazard_regression import PHReg
 
@@ -67,11 +67,22 @@ def test_default_path_converges(data_set, task, dtype):
     data, (loss, penalty) = data_set(task.split()[0]), TASKS[task]
     X = data["X"].astype(dtype) if "X" in data else None
     y = RESPONSES.get(task, lambda data: data["y"])(data).astype(dtype)
-    fits = jsr.path(X, y, penalty(data), loss=loss)
+    # Past this, bardet's splines are too nearly dependent for float32; see the next test.
+    short = {"lam_min_ratio": 1e-3} if (task, dtype) == ("bardet", "float32") else {}
+    fits = jsr.path(X, y, penalty(data), loss=loss, **short)
     assert fits.converged.all() and np.isfinite(fits.coef).all()
     assert not fits.penalty.convex or np.all(np.diff(fits.objective) <= 1e-4 * fits.objective[0])
     if not task.startswith(TOO_LARGE_FOR_CVXPY):
         Oracle(X, y, penalty(data), loss=loss).check(fits[33::33])
+
+
+@pytest.mark.slow
+def test_where_float32_runs_out_on_bardet_the_fits_are_flagged_and_their_gaps_hold(data_set):
+    data = data_set("bardet")
+    X, y = data["X"].astype("float32"), data["y"].astype("float32")
+    with may_fall_short():
+        fits = jsr.path(X, y, grouped(data))
+    Oracle(X, y, grouped(data)).check(fits[84::5], converged=False)
 
 
 @pytest.mark.slow

@@ -74,7 +74,7 @@ class Vectors(NamedTuple):
         """Of the columns under these row weights, which sum to 1."""
         weight = weight.astype("float32")
         squares = jax.tree.map(jnp.square, self.rounded).correlate(weight)
-        return squares - self.correlate(weight) ** 2 if centred else squares
+        return jnp.maximum(squares - centred * self.correlate(weight) ** 2, 1e-6 * squares)
 
     def _for(self, values: Array) -> _Layouts:
         return self.rounded if values.dtype == "float32" else self.exact

@@ -43,12 +43,10 @@ class Model:
 
     @classmethod
     def of(cls, task: Task, context: Context, polished: bool = False) -> "Model":
-        # Without an intercept there is nothing to carry a shift, and the loss does not feel it.
-        origin = context.X_origin if task.response.loss.has_intercept else None
         return cls(
             task.response.loss,
             task.columns,
-            None if origin is None else split(origin, task.dtype),
+            None if context.X_origin is None else split(context.X_origin, task.dtype),
             None if context.y_origin is None else jnp.asarray(context.y_origin, task.dtype),
             context.names,
             task.settings,
@@ -98,11 +96,8 @@ class Fit:
         if model.X_origin is None:
             return cls(*estimates._replace(intercept=level), None, model, is_path)
         coef = jnp.moveaxis(estimates.coef, estimates.lam.ndim, -1)
-        shifted = level - dot(coef, model.X_origin[0])
-        intercept = model.loss.identified(shifted)
-        return cls(
-            *estimates._replace(intercept=intercept), level + (intercept - shifted), model, is_path
-        )
+        intercept = model.loss.identified(level - dot(coef, model.X_origin[0]))
+        return cls(*estimates._replace(intercept=intercept), level, model, is_path)
 
     @property
     def converged(self) -> Array:

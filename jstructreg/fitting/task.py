@@ -231,7 +231,7 @@ def _with_arrays(name: str, tree: Any, dtype: np.dtype) -> Any:
         is_index = array.ndim > 0 and array.dtype.kind in "biu" and not where.endswith(".weights")
         return array if is_index else cast(array, dtype)
 
-    return jax.tree.map_with_path(convert, as_pytree(tree))
+    return jax.tree.map_with_path(convert, as_pytree(tree, (Penalty, Loss)))
 
 
 def _check_kinds(penalty: Any, loss: Any, **switches: Any) -> None:

@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jstructreg.losses.base import Loss, over_responses
+from jstructreg.losses.risk import RowRisk
 
 
 class Kinked(Loss):
@@ -34,6 +35,16 @@ class Kinked(Loss):
 
     def smoothed(self, multiplier: Array, width: Array) -> Loss:
         return _Smoothed(self, multiplier, width)
+
+    def risk(self, y: Array, share: Array) -> RowRisk:
+        return _Risk(self, y, share)
+
+
+class _Risk(RowRisk):
+    def slack(self, eta: Array, residual: Array, mean: Array) -> Array:
+        """In this form an outlier adds exactly 0, however far off it is."""
+        assert isinstance(self.loss, Kinked)
+        return jnp.sum((self.residual(eta) - residual) * (self.loss.kink(self.y) - eta))
 
 
 @dataclasses.dataclass(frozen=True)

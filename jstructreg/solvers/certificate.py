@@ -46,14 +46,18 @@ def certify(
     objective, eps = point.loss + charge, epsilon(coef)
     pull = term.net_pull(coef, point.pull, lam)
     gap, excess = jnp.full_like(objective, jnp.nan), jnp.zeros_like(objective)
-    enough = jnp.maximum(tol * jnp.abs(objective), 100 * eps * gauge.null_loss)
+    enough = jnp.maximum(
+        tol * jnp.minimum(jnp.abs(objective), gauge.bulk), 100 * eps * gauge.null_loss
+    )
 
     if penalty.has_dual:
         clear = soft_threshold(pull, gauge.noise)
         levels = term.entry_levels(clear)
         overshoot = jnp.abs(clear) * term.factor * (1 - lam / levels)
+        # A smooth loss mends a pull that is off by rounding at no cost; a kinked one does not.
+        dual = pull if gauge.kink is None else clear
         work, level, violation, free = reduce_together(
-            sums=[term.penalised(pull * coef)],
+            sums=[term.penalised(dual * coef)],
             maxima=[
                 levels,
                 jnp.where((coef == 0) & (levels > lam), overshoot, 0),
@@ -70,7 +74,7 @@ def certify(
         # no coefficient would enter (which suits a norm). Each gives a true bound if it is
         # orthogonal to the unpenalised directions. If it is not, only 0 is dual feasible.
         shrink = jnp.minimum(1, divide(lam, level))
-        unshrunk = gauge.kink + term.conjugate(pull, lam) - work
+        unshrunk = (0 if gauge.kink is None else gauge.kink) + term.conjugate(dual, lam) - work
         gap = charge + jnp.fmin(gauge.slack(shrink) - shrink * work, unshrunk)
         if term.free is None:
             gap = jnp.maximum(gap, 0) + gauge.loss_noise
@@ -87,8 +91,8 @@ def certify(
         error = term.optimality(coef, point.pull, lam, gauge.step)
         allowed = tol * pull_size(gauge, term, point, lam) + FREE_ROUNDING / 4 * gauge.noise
         excess = jnp.maximum(excess, jnp.max(divide(error, allowed)))
-        excess = jnp.maximum(excess, divide(gauge.kink, enough))
 
+    excess = jnp.maximum(excess, gauge.off_kink(objective, tol))
     largest = jnp.max(jnp.where(jnp.isinf(term.weights()), 0, jnp.abs(pull)))
     excess = jnp.where(lam > 0, excess, unpenalised_excess(gauge, point, largest, tol))
     return Certificate(objective, jnp.where(lam > 0, gap, jnp.nan), excess, gauge.unbounded)
@@ -97,8 +101,7 @@ def certify(
 def unpenalised_excess(gauge: Gauge, point: Point, largest_pull: Array, tol: Array) -> Array:
     """With no penalty there is no dual ball to shrink into, so the gradient decides."""
     allowed = jnp.maximum(tol / 100 * gauge.pull_scale, FREE_ROUNDING * gauge.noise)
-    floor = 100 * epsilon(point.coef) * gauge.null_loss + gauge.loss_noise
-    return jnp.maximum(divide(largest_pull, allowed), divide(gauge.kink, tol * point.loss + floor))
+    return jnp.maximum(divide(largest_pull, allowed), gauge.off_kink(point.loss, tol))
 
 
 def pull_size(gauge: Gauge, term: Term, point: Point, lam: Array) -> Array:

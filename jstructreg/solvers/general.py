@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jstructreg.backend.arrays import epsilon
 from jstructreg.design import Block, Vectors
 from jstructreg.losses import Loss
 from jstructreg.solvers.model import Gauge, Point, Progress
@@ -34,20 +35,27 @@ class General(NamedTuple):
 
     @classmethod
     def of(
-        cls, design: Any, loss: Loss, y: Array, offset: Array, intercept: bool, sizes: tuple
+        cls,
+        design: Any,
+        loss: Loss,
+        y: Array,
+        offset: Array,
+        intercept: bool,
+        sizes: tuple,
+        spread: Any,
     ) -> "General":
-        """``offset`` has the shape of eta."""
+        """``offset`` has the shape of eta, and the ``spread`` of y caps eta's scale."""
         risk, zero = loss.risk(y, design.share), jnp.zeros((), offset.dtype)
-        base = Smooth(design, risk, offset, intercept, loss.may_escape, Scales(zero, zero), sizes)
+        base = Smooth(
+            design, risk, offset, intercept, loss.may_escape, Scales(zero, zero, zero), sizes
+        )
 
         def scaled(rows: Rows) -> Smooth:
             size = base.size(base.per_share(rows.residual))
-            return base._replace(scales=Scales(jnp.abs(risk.mean(base.eta(rows))), size))
+            return base._replace(scales=Scales.of(jnp.abs(risk.mean(base.eta(rows))), size, spread))
 
         nothing = jnp.zeros_like(offset)
         rows = Rows(nothing, nothing[0], nothing, zero, zero, zero, zero)
-        if loss.location and intercept:
-            rows = rows._replace(intercept=(y - offset)[jnp.argmax(design.share)])
         coef = jnp.zeros((*offset.shape[1:], design.shape[1]), offset.dtype)
         rows = rows._replace(residual=risk.residual(base.eta(rows)))
         model = cls(
@@ -95,20 +103,22 @@ class General(NamedTuple):
 
     def gauge(self, point: Point) -> Gauge:
         base, rows = self.base, point.rows
-        eta, noise = base.eta(rows), jnp.abs(rows.noise)
-        kink = base.risk.slack(eta, rows.residual, point.loss)
+        eta, loss_noise, kink = base.eta(rows), jnp.abs(rows.loss_noise), None
 
-        def slack(shrink: Array) -> Any:
+        def slack(shrink: Any) -> Any:
             return base.risk.slack(eta, shrink * rows.residual, point.loss)
 
+        if self.kinked:
+            kink = jnp.maximum(slack(1.0) - loss_noise, 0)
         return Gauge(
             base.scales.loss,
             base.scales.residual,
             base.scales.step,
-            noise,
-            jnp.abs(rows.loss_noise),
-            None if kink is None else slack,
-            kink if self.kinked and kink is not None else 0.0,
+            jnp.abs(rows.noise),
+            loss_noise + 4 * epsilon(eta) * jnp.abs(point.loss),
+            None if slack(1.0) is None else slack,
+            kink,
+            4 * base.scales.eta * base.scales.residual,
             has_escaped(point),
         )
 
@@ -127,7 +137,7 @@ class General(NamedTuple):
             smooth, multiplier = self._smooth(control), control.multiplier
             fixed = term if multiplier is None else term.majorised(multiplier.anchor, lam)
             effort = Effort(target, 0.3 if self.kinked else 0.01, budget, control.step_size)
-            moved, habits, length, report = proximal_step(
+            moved, habits, length, report, _ = proximal_step(
                 smooth, fixed, lam, point, control.habits, effort
             )
             found = self._true(settle(smooth, term, moved, habits))
@@ -157,8 +167,9 @@ class General(NamedTuple):
             smooth = multiplier.smooth(self.base)
             point = smooth.evaluate(point.coef, point.rows.fitted, point.rows)
             point = self._true(settle(smooth, term, point, habits, anchor))
-            gauge = self.gauge(point)
-            count = jnp.where(gauge.kink > gauge.loss_noise, count + 1, MAX_UPDATES)
+            count = jnp.where(
+                self.gauge(point).off_kink(point.loss, 0.0) > 1, count + 1, MAX_UPDATES
+            )
             return point, multiplier.updated(self.base, point), count
 
         start = point, Multiplier.at(point), jnp.int32(0)

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+import jax.numpy as jnp
 from jax import Array
 
+from jstructreg.backend.arrays import divide, epsilon
 from jstructreg.design import Block
 from jstructreg.solvers.term import Term
 
@@ -42,10 +44,19 @@ class Gauge(NamedTuple):
     loss_noise: Array
     slack: Callable[[Array], Array] | None
     """The loss's part of the gap, once the residual is shrunk by a factor; None if unknown."""
-    kink: Array | float = 0.0
-    """The slack of the residual as it is, which is 0 if that is the loss's derivative."""
+    kink: Array | None = None
+    """The slack of the residual as it is, beyond rounding; None if that is the derivative."""
+    bulk: Array | float = jnp.inf
+    """Several times the null loss of most rows, which outliers do not raise."""
     unbounded: Array | None = None
     """Whether the loss was found to fall for ever from here."""
+
+    def off_kink(self, objective: Array, tol: Array | float) -> Array:
+        """The kink's slack over its allowance. An outlier's loss must not excuse it."""
+        if self.kink is None:
+            return jnp.zeros_like(objective)
+        floor = 16 * epsilon(objective) * jnp.minimum(self.bulk, self.null_loss)
+        return divide(self.kink, tol * jnp.minimum(objective, self.bulk) + floor)
 
 
 class Progress(NamedTuple):

@@ -57,7 +57,7 @@ class Multiplier(NamedTuple):
             return jnp.max(term.optimality(point.coef, point.pull, lam, gauge.step))
 
         change = self.change(kinked, point)
-        share = gauge.kink / (point.loss + term.value(point.coef, lam))
+        share = gauge.off_kink(point.loss + term.value(point.coef, lam), 1.0)
         allowed = jnp.minimum(10 * share * jnp.max(jnp.abs(point.pull)), change / 10)
         ready = solved | (error_of(term.majorised(self.anchor, lam)) <= allowed)
         updated, still = self.updated(kinked, point), change <= 16 * gauge.noise

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.backend.arrays import epsilon, rarely
+from jstructreg.backend.arrays import divide, epsilon, rarely
 from jstructreg.design.products import indices_of
 from jstructreg.losses.risk import by_row
 from jstructreg.solvers.intercept import intercept_solver
@@ -53,6 +53,8 @@ class Step(NamedTuple):
     length: Array
     """The share of the whole step that was taken."""
     report: Any
+    stride: Array
+    """The whole step's typical move of eta, among the rows that resist it."""
 
 
 def newton_step(
@@ -66,6 +68,7 @@ def newton_step(
     minimise: Callable[[Local], tuple[Array, Any]],
     charge: Callable[[Array], Array | float],
     extra: Any,
+    max_stride: float | None = None,
 ) -> Step:
     """One step on the ``wanted`` columns, from a point whose optimality ``error`` is known.
 
@@ -94,7 +97,7 @@ def newton_step(
         lambda _: vectors.squared_lengths(weight / mean, model.intercept),
         habits.squares,
     )
-    unit, balanced = term.balanced(jnp.sqrt(mean * jnp.maximum(squares, 1e-5)))
+    unit, balanced = term.balanced(jnp.sqrt(mean * jnp.where(squares > 1e-12, squares, 1)))
     news = (after_intercept(residual) - point.rows.residual).astype("float32")
 
     def solve(vectors: Any, term: Term, coef: Array, pull: Array, unit: Array, extra: Any) -> Any:
@@ -112,17 +115,24 @@ def newton_step(
     fitted = vectors.times(coef, sparse=bool(model.sizes))
     shift = shift_for(jnp.sum(residual - bend(fitted - point.rows.fitted), axis=0))
 
-    rows = point.rows._replace(residual=residual, stiffness=mean - damping)
+    goal = point.rows._replace(fitted=fitted, intercept=point.rows.intercept + shift)
+    blur = model.blur(point.coef, point.rows, curvature.diagonal, squares)
     feasible = jnp.all(term.clip(point.coef) == point.coef)
-    start = point._replace(loss=jnp.where(feasible, model.risk.mean(eta), jnp.inf), rows=rows)
-    goal = rows._replace(fitted=fitted, intercept=rows.intercept + shift)
-    end = _search_line(model, start, coef, goal, charge, 0.2 * term.penalty.convex)
+    start = point._replace(
+        loss=jnp.where(feasible, model.risk.mean(eta), jnp.inf),
+        rows=point.rows._replace(residual=residual, blur=blur),
+    )
+    move = model.eta(goal) - eta
+    energy = jnp.abs(move * curvature.times(move))
+    stride = divide(jnp.sum(energy * jnp.abs(move)), jnp.sum(energy))
+    longest = jnp.ones_like(stride) if max_stride is None else jnp.fmin(1, max_stride / stride)
+    end = _search_line(model, start, coef, goal, charge, 0.2 * term.penalty.convex, longest)
 
     radius, distance = habits.radius, model.size(model.eta(end.rows) - eta)
     grown = jnp.where(4 * distance > radius, 4 * radius, radius)
     shrunk = jnp.maximum(2 * jnp.minimum(distance, end.length * radius), 1e-3 * radius)
     habits = Habits(jnp.where(end.length == 1, grown, shrunk), squares, jnp.array(False))
-    return Step(model.point(end.coef, end.rows, end.loss), habits, end.length, report)
+    return Step(model.point(end.coef, end.rows, end.loss), habits, end.length, report, stride)
 
 
 def _on_working_set(
@@ -163,6 +173,7 @@ def _search_line(
     goal: Rows,
     charge: Callable[[Array], Array | float],
     share: float,
+    longest: Array,
 ) -> _Trial:
     """Halve the step until it gains this share of what its slope promised, rounding aside.
 
@@ -172,7 +183,8 @@ def _search_line(
     before, rows = start.loss + charge(start.coef), start.rows
     gain = jnp.sum(rows.residual * (model.eta(goal) - model.eta(rows)))
     slope = jnp.minimum(start.loss - gain + charge(coef) - before, 0)
-    noise = rows.loss_noise + 8 * epsilon(coef) * jnp.abs(before)
+    fine = jnp.abs(rows.loss_noise) + 8 * epsilon(coef) * charge(start.coef)
+    noise = fine + 8 * epsilon(coef) * jnp.abs(start.loss)
 
     def attempt(last: _Trial) -> _Trial:
         length = jnp.where(last.length > 0.5**MAX_HALVINGS, last.length / 2, 0)
@@ -182,8 +194,12 @@ def _search_line(
         )
         near = model.rows(fitted, rows._replace(intercept=intercept))
         loss = model.risk.mean(model.eta(near))
-        sound = loss + charge(own) <= before + share * length * slope + noise
+        rise = loss + charge(own) - before - share * length * slope
+        # Where the loss is too large to show the change, the slopes at both ends still do.
+        fall = jnp.sum((rows.residual + near.residual) * (model.eta(near) - model.eta(rows))) / 2
+        guess = charge(own) - charge(start.coef) - fall
+        sound = (rise <= -noise) | ((rise <= noise) & (guess <= fine))
         return _Trial(length, own, near, loss, sound | (length == 0) | (before == jnp.inf))
 
-    first = _Trial(jnp.full_like(before, 2), start.coef, rows, start.loss, jnp.array(False))
+    first = _Trial(2 * longest, start.coef, rows, start.loss, jnp.array(False))
     return lax.while_loop(lambda now: ~now.sound, attempt, first)

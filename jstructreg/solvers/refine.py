@@ -107,7 +107,7 @@ def refine(model: Model, term: Term, stopping: Stopping, lam: Array, start: Star
             fell_short, at_rounding = fell_short & ~falling, at_rounding & end.solved & ~falling
             gained |= falling
         stalls = jnp.where(gained, 0, now.stalls + 1 + PATIENCE * (fell_short | at_rounding))
-        off_kink = model.gauge(end.point).kink > aim * certificate.objective + gauge.loss_noise
+        off_kink = model.gauge(end.point).off_kink(certificate.objective, aim) > 1
         unpolished = (aim < tol) & ((end.n_steps > 1) | (level > lam) | off_kink)
         unfinished = (excess > 1) | unpolished | jnp.logical_not(end.whole)
         return Round(

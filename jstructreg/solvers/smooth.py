@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jstructreg.backend.arrays import divide, epsilon
 from jstructreg.losses.risk import Risk, by_row
@@ -19,24 +20,26 @@ class Rows(NamedTuple):
     intercept: Array
     residual: Array
     """Minus the gradient of the mean loss in eta. The pull is its product with the design."""
-    stiffness: Array
-    """The mean curvature."""
+    blur: Array
+    """The pull that a relative error of 1 in eta's terms would make."""
     noise: Array
     """The rounding in the pull: the residual's own, and what the curvature makes of eta's."""
     loss_noise: Array
+    """What eta's rounding does to the loss."""
     drift: Array
-    """How far eta last moved although the pull had vanished; see ``settling.settle``."""
+    """How far eta last moved although the loss had stopped falling; see ``settling.settle``."""
 
 
 class Scales(NamedTuple):
     loss: Array
     residual: Array
+    eta: Array
+    """A distance over which the loss of most rows changes by about its own size."""
 
-    @property
-    def eta(self) -> Array:
-        """A distance over which the loss changes by about its own size."""
-        ratio = self.loss / self.residual
-        return jnp.where((ratio > 0) & (ratio < jnp.inf), ratio, 1)
+    @classmethod
+    def of(cls, loss: Array, residual: Array, spread: ArrayLike) -> "Scales":
+        ratio = jnp.minimum(loss / residual, spread)
+        return cls(loss, residual, jnp.where((ratio > 0) & (ratio < jnp.inf), ratio, 1))
 
     @property
     def step(self) -> Array:
@@ -69,23 +72,33 @@ class Smooth(NamedTuple):
         rest = fitted + self.offset
         if not self.intercept:
             return near._replace(fitted=fitted, residual=self.risk.residual(rest))
-        allowed = 2 * epsilon(rest) * jnp.sum(jnp.abs(near.residual))
-        allowed += epsilon(rest) * near.stiffness * self.size(self.eta(near))
+        allowed = epsilon(rest) * (2 * jnp.sum(jnp.abs(near.residual)) + jnp.abs(near.blur) / 2)
         found = best_intercept(self.risk, rest, near.intercept, 8 * self.scales.eta, allowed)
         return Rows(fitted, *found, *near[3:])
 
+    def blur(self, coef: Array, rows: Rows, weight: Array, squares: ArrayLike = 1.0) -> Array:
+        """Under the rows' curvature ``weight``, so that those without any do not count.
+
+        ``squares`` are the columns' squared lengths under it, relative to its mean.
+        """
+        mean, reach = jnp.sum(weight), self.design.reach
+        terms = self._terms(rows)
+        by_rows = reach(by_row(jnp.sqrt(divide(weight, mean)), terms) * terms)
+        return mean * (by_rows + reach(coef * jnp.sqrt(squares)))
+
     def point(self, coef: Array, rows: Rows, loss: Array) -> Point:
-        reach, root = self.design.reach, jnp.sqrt(by_row(self.design.share, rows.residual))
-        slope, eta = divide(rows.residual, root), root * self.eta(rows)
-        noise = reach(slope) + jnp.abs(rows.stiffness) * (reach(eta) + reach(coef)) / 4
-        length = jnp.linalg.vector_norm
-        loss_noise = jnp.abs(loss) + length(slope) * (length(eta) + length(coef))
-        eps = epsilon(coef)
-        rows = Rows(*rows[:4], 2 * eps * noise, 4 * eps * loss_noise, jnp.zeros_like(loss))
+        slope = divide(rows.residual, jnp.sqrt(by_row(self.design.share, rows.residual)))
+        terms = self._terms(rows)
+        noise = 2 * epsilon(coef) * (self.design.reach(slope) + rows.blur)
+        loss_noise = 4 * epsilon(coef) * jnp.sum(jnp.abs(rows.residual) * terms)
+        rows = Rows(*rows[:4], noise, loss_noise, jnp.zeros_like(loss))
         return Point(coef, self.design.vectors.correlate(rows.residual), loss, rows)
 
     def evaluate(self, coef: Array, fitted: Array, near: Rows) -> Point:
         rows = self.rows(fitted, near)
         eta = self.eta(rows)
-        rows = rows._replace(stiffness=jnp.sum(self.risk.curvature(eta).diagonal))
+        rows = rows._replace(blur=self.blur(coef, rows, self.risk.curvature(eta).diagonal))
         return self.point(coef, rows, self.risk.mean(eta))
+
+    def _terms(self, rows: Rows) -> Array:
+        return jnp.abs(rows.fitted) + jnp.abs(self.offset) + jnp.abs(rows.intercept)

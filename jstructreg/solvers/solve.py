@@ -96,8 +96,9 @@ def _by_prox(problem: Problem, stopping: Stopping, lams: Array) -> Solution:
 
 
 def warm_start(problem: Problem, plan: Plan, lam: Array, coef: Array) -> Trend | None:
-    """A start for FISTA from any coefficients. The exact methods need none."""
+    """A start from any coefficients that beat the null fit. The exact methods need none."""
     if plan.is_exact:
         return None
     warm = Trend.at_rest(lam, problem.model.evaluate(problem.term.clip(coef)))
-    return choose(lam < problem.top, warm, Trend.at_rest(problem.top, problem.null))
+    helps = warm.point.loss + problem.term.value(warm.point.coef, lam) < problem.null.loss
+    return choose(helps & (lam < problem.top), warm, Trend.at_rest(problem.top, problem.null))

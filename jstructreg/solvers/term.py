@@ -84,13 +84,6 @@ class Term(NamedTuple):
         wall = jnp.where(coef > 0, self.bounds[1], self.bounds[0])
         return jnp.where(balanced.blocked(coef, coef) & (coef != 0), wall, self.clip(coef * unit))
 
-    def finest(self, unit: Array) -> Array:
-        """What an error of 1 in each pull is, balanced by ``unit`` and averaged over ties."""
-        if not self.penalty.ties:
-            return unit
-        tied = jnp.max(self.penalised(unit))
-        return tied if self.free is None else jnp.where(self.free, unit, tied)
-
     def optimality(self, coef: Array, pull: Array, lam: ArrayLike, step: ArrayLike) -> Array:
         """The size of the objective's least subgradient, as one proximal step shows it."""
         unit, balanced = self.balanced()
