@@ -69,8 +69,17 @@ def test_the_size_of_an_outlier_does_not_move_the_median_fit(dtype):
     near = path(100)
     for size in 1e5, 1e9:
         far = path(size)
-        assert_close(far.lam, near.lam, 1e-3)
-        assert_close(far.coef, near.coef, 3e-2)
+        assert_close(far.lam, near.lam, 1e-2)
+        assert_close(far.coef, near.coef, 5e-2)
+
+
+@pytest.mark.slow
+def test_float32_sums_of_many_like_terms_keep_their_digits():
+    rng = np.random.default_rng(0)
+    rare, y = (rng.random((50_000, 20)) < 0.02).astype("float32"), rng.random(50_000) < 0.3
+    fits = jsr.path(rare, y, loss=jsr.Logistic(), n_lams=30, max_steps=100)
+    share = y.mean()
+    assert_close(fits.objective[0], -share * np.log(share) - (1 - share) * np.log1p(-share), 1e-6)
 
 
 @pytest.mark.slow

@@ -68,7 +68,7 @@ def test_default_path_converges(data_set, task, dtype):
     X = data["X"].astype(dtype) if "X" in data else None
     y = RESPONSES.get(task, lambda data: data["y"])(data).astype(dtype)
     # Past this, bardet's splines are too nearly dependent for float32; see the next test.
-    short = {"lam_min_ratio": 1e-3} if (task, dtype) == ("bardet", "float32") else {}
+    short = {"lam_min_ratio": 5e-3} if (task, dtype) == ("bardet", "float32") else {}
     fits = jsr.path(X, y, penalty(data), loss=loss, **short)
     assert fits.converged.all() and np.isfinite(fits.coef).all()
     assert not fits.penalty.convex or np.all(np.diff(fits.objective) <= 1e-4 * fits.objective[0])

@@ -6,6 +6,7 @@ calls" (``small_while_loop_hoisting_pass.cc``), which become one native function
 that mark to every stretch of a program that can bear it. A kernel cannot talk to other devices.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -45,6 +46,7 @@ _UNTESTED = (0, 13)
 """The mark is no public interface, so a release of JAX gets it only once the tests pass on it."""
 _LARGE = 2**18
 """An operation on more elements than this is left to XLA, which shares it among the cores."""
+_RUN = 128
 _TINY = 2**12
 """On this few, even an operation across the order of memory is quicker in a kernel."""
 
@@ -157,16 +159,7 @@ def _run_as_kernel(steps: list[_Step], wanted: set[_Cell]) -> None:
 def _apply(equation: Any, values: list, in_kernel: bool) -> Sequence[Any]:
     name, params = equation.primitive.name, dict(equation.params)
     if in_kernel and name in _REDUCTIONS and np.size(values[0]) > 32:
-        # A lone reduction may be handed to a library, which a kernel cannot call. A pair is not.
-        join, identity = _REDUCTIONS[name]
-        dtype = equation.outvars[0].aval.dtype
-        if dtype.kind in "iu":
-            identity = max(min(identity, np.iinfo(dtype).max), np.iinfo(dtype).min)
-        start = np.array(identity, dtype)
-        pair = values[0], lax.full_like(values[0], start)
-        return [
-            join(*lax.reduce(pair, (start, start), partial(jax.tree.map, join), params["axes"]))
-        ]
+        return [_reduce(name, values[0], params["axes"])]
 
     def rewrite(body: Any) -> Any:
         return jax.make_jaxpr(partial(_evaluate, body, in_kernel=in_kernel))(*body.in_avals)
@@ -175,6 +168,26 @@ def _apply(equation: Any, values: list, in_kernel: bool) -> Sequence[Any]:
         params[key] = jax.tree.map(rewrite, params[key])
     results = equation.primitive.bind(*values, **equation.primitive.get_bind_params(params))
     return results if equation.primitive.multiple_results else [results]
+
+
+def _reduce(name: str, values: Array, axes: Sequence[int]) -> Array:
+    kept = [size for axis, size in enumerate(values.shape) if axis not in axes]
+    count, trailing = values.size // math.prod(kept), min(axes, default=0) == len(kept)
+    if name == "reduce_sum" and values.dtype == "float32" and trailing and count > 2 * _RUN:
+        # XLA would add in a tree. A kernel adds in order, and like terms all round the same way.
+        flat, whole, last = values.reshape(*kept, count), count - count % _RUN, [len(kept)]
+        runs = lax.slice_in_dim(flat, 0, whole, axis=-1).reshape(*kept, -1, _RUN)
+        total = _reduce(name, _reduce(name, runs, [len(kept) + 1]), last)
+        rest = lax.slice_in_dim(flat, whole, count, axis=-1)
+        return total + _reduce(name, rest, last) if whole < count else total
+
+    # A lone reduction may be handed to a library, which a kernel cannot call. A pair is not.
+    join, identity = _REDUCTIONS[name]
+    if values.dtype.kind in "iu":
+        identity = max(min(identity, np.iinfo(values.dtype).max), np.iinfo(values.dtype).min)
+    start = np.array(identity, values.dtype)
+    pair = values, lax.full_like(values, start)
+    return join(*lax.reduce(pair, (start, start), partial(jax.tree.map, join), axes))
 
 
 def _is_plain(equation: Any) -> bool:

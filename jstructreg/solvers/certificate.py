@@ -74,7 +74,11 @@ def certify(
         # no coefficient would enter (which suits a norm). Each gives a true bound if it is
         # orthogonal to the unpenalised directions. If it is not, only 0 is dual feasible.
         shrink = jnp.minimum(1, divide(lam, level))
-        unshrunk = (0 if gauge.kink is None else gauge.kink) + term.conjugate(dual, lam) - work
+        unshrunk = jnp.fmin(
+            term.conjugate(dual, lam) - work,
+            term.conjugate(clear, lam) - jnp.sum(term.penalised(clear * coef)),
+        )
+        unshrunk += 0 if gauge.kink is None else gauge.kink
         gap = charge + jnp.fmin(gauge.slack(shrink) - shrink * work, unshrunk)
         if term.free is None:
             gap = jnp.maximum(gap, 0) + gauge.loss_noise

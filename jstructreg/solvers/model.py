@@ -55,7 +55,7 @@ class Gauge(NamedTuple):
         """The kink's slack over its allowance. An outlier's loss must not excuse it."""
         if self.kink is None:
             return jnp.zeros_like(objective)
-        floor = 16 * epsilon(objective) * jnp.minimum(self.bulk, self.null_loss)
+        floor = 4 * epsilon(objective) * jnp.minimum(self.bulk, self.null_loss)
         return divide(self.kink, tol * jnp.minimum(objective, self.bulk) + floor)
 
 

@@ -75,6 +75,9 @@ class Round(NamedTuple):
     """FISTA's target, relative to the pull. It tightens whenever it proves too loose."""
     control: Any
     best: Array
+    """The least excess so far."""
+    lowest: Array
+    """The least objective."""
     stalls: Array
     trusted: Array
     pending: Array
@@ -103,7 +106,7 @@ def refine(model: Model, term: Term, stopping: Stopping, lam: Array, start: Star
         at_rounding = ~now.trusted & (level == lam) & jnp.all(gauge.noise > wanted)
         gained = excess < 0.9 * now.best
         if end.point.rows is not None:  # one Newton step was never meant to finish
-            falling = certificate.objective < now.certificate.objective - gauge.loss_noise
+            falling = certificate.objective < now.lowest - gauge.loss_noise
             fell_short, at_rounding = fell_short & ~falling, at_rounding & end.solved & ~falling
             gained |= falling
         stalls = jnp.where(gained, 0, now.stalls + 1 + PATIENCE * (fell_short | at_rounding))
@@ -119,6 +122,7 @@ def refine(model: Model, term: Term, stopping: Stopping, lam: Array, start: Star
             * jnp.where(fell_short & (excess > 1), jnp.clip(0.5 / excess, 0.1, 0.5), 1),
             end.control,
             jnp.minimum(now.best, excess),
+            jnp.minimum(now.lowest, certificate.objective),
             stalls,
             jnp.array(False),
             unfinished & (n_steps < max_steps) & (stalls < 4 * PATIENCE) & ~_escaped(certificate),
@@ -132,6 +136,7 @@ def refine(model: Model, term: Term, stopping: Stopping, lam: Array, start: Star
         jnp.where(jnp.isinf(start.level), lam, start.level),
         aim,
         model.begin(start.point, start.control),
+        unknown,
         unknown,
         jnp.int32(0),
         start.trusted,
