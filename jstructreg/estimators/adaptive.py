@@ -15,6 +15,7 @@ from jstructreg.backend.rules import Rule, enforce, finite, non_negative
 from jstructreg.estimators.refit import unshrink
 from jstructreg.estimators.scaled import named_level, solve_scaled
 from jstructreg.fitting.convert import as_array
+from jstructreg.fitting.estimates import Estimates, Prepared, flagged, worse
 from jstructreg.fitting.grid import Count, Grid
 from jstructreg.fitting.paths import (
     EVERY_FIT,
@@ -25,7 +26,7 @@ from jstructreg.fitting.paths import (
     solve_request,
     stopping_rule,
 )
-from jstructreg.fitting.program import Estimates, Prepared, flagged, plan_for, run, worse
+from jstructreg.fitting.program import plan_for, run
 from jstructreg.fitting.report import report
 from jstructreg.fitting.result import Fit, Model
 from jstructreg.fitting.task import Task, make_task, shaped

@@ -10,8 +10,9 @@ from jax import Array, lax
 from jstructreg.backend.arrays import choose
 from jstructreg.backend.rules import Rule, enforce
 from jstructreg.fitting.convert import as_array, cast
+from jstructreg.fitting.estimates import Estimates, Prepared, Solved, flagged
 from jstructreg.fitting.paths import EVERY_FIT, MAX_STEPS, TOL, first, in_order, stopping_rule
-from jstructreg.fitting.program import Estimates, Prepared, Solved, flagged, plan_for, run
+from jstructreg.fitting.program import plan_for, run
 from jstructreg.fitting.report import report
 from jstructreg.fitting.result import Fit, Model
 from jstructreg.fitting.task import Task, make_task

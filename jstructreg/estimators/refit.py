@@ -12,6 +12,7 @@ from jax import Array, lax
 from jstructreg.backend.arrays import choose, dot, epsilon
 from jstructreg.backend.rules import Rule, enforce
 from jstructreg.fitting.convert import as_array, cast
+from jstructreg.fitting.estimates import Estimates, Prepared, Solved, flagged, worse
 from jstructreg.fitting.grid import Count, Grid
 from jstructreg.fitting.paths import (
     EVERY_FIT,
@@ -23,7 +24,7 @@ from jstructreg.fitting.paths import (
     solve_request,
     stopping_rule,
 )
-from jstructreg.fitting.program import Estimates, Prepared, Solved, flagged, plan_for, run, worse
+from jstructreg.fitting.program import plan_for, run
 from jstructreg.fitting.report import report
 from jstructreg.fitting.result import Fit, Model
 from jstructreg.fitting.task import Context, Task, make_task, shaped
@@ -35,7 +36,7 @@ from jstructreg.solvers.model import Point
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.problem import Problem
 from jstructreg.solvers.refine import Solution, Stopping
-from jstructreg.solvers.supports import refit_subspaces
+from jstructreg.solvers.refits import refit_subspaces
 
 
 class Repair(NamedTuple):
@@ -238,7 +239,7 @@ def gauss_lasso(
     max_steps: Any = MAX_STEPS,
     solver: str = "auto",
 ) -> Fit:
-    """Least squares on the Lasso's exact support: ``refit`` of the Lasso, in one program.
+    """The unpenalised fit on the Lasso's exact support: ``refit`` of the Lasso, in one program.
 
     ``lam`` is one number or a grid. The other arguments are those of ``fit``.
 

@@ -14,6 +14,7 @@ from scipy.special import ndtr
 
 from jstructreg.backend.arrays import choose, divide, epsilon
 from jstructreg.backend.rules import enforce, non_negative
+from jstructreg.fitting.estimates import Estimates, Prepared, Solved, flagged
 from jstructreg.fitting.paths import (
     EVERY_FIT,
     MAX_STEPS,
@@ -21,7 +22,7 @@ from jstructreg.fitting.paths import (
     first,
     stopping_rule,
 )
-from jstructreg.fitting.program import Estimates, Prepared, Solved, flagged, plan_for, run
+from jstructreg.fitting.program import plan_for, run
 from jstructreg.fitting.report import report
 from jstructreg.fitting.result import Fit, Model
 from jstructreg.fitting.task import Task, make_task, shaped

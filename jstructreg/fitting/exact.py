@@ -12,9 +12,10 @@ from jax import Array
 from jstructreg.backend.arrays import is_traced
 from jstructreg.backend.rules import enforce, non_negative
 from jstructreg.fitting.convert import as_array, cast
+from jstructreg.fitting.estimates import Estimates, Prepared, Solved, Units, flagged
 from jstructreg.fitting.grid import require_count
 from jstructreg.fitting.paths import TOL
-from jstructreg.fitting.program import Estimates, Prepared, Solved, Units, flagged, plan_for, run
+from jstructreg.fitting.program import plan_for, run
 from jstructreg.fitting.report import report, warn
 from jstructreg.fitting.result import Fit, Model
 from jstructreg.fitting.task import Task, make_task

@@ -11,8 +11,9 @@ from jax import Array
 
 from jstructreg.backend.arrays import rarely
 from jstructreg.backend.rules import enforce, non_negative
+from jstructreg.fitting.estimates import Estimates, Prepared, Solved, flagged
 from jstructreg.fitting.grid import Grid, require_count
-from jstructreg.fitting.program import Estimates, Prepared, Solved, flagged, plan_for, run
+from jstructreg.fitting.program import plan_for, run
 from jstructreg.fitting.task import Task, shaped
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.refine import Stopping

@@ -12,7 +12,7 @@ from jax import Array
 from jstructreg.backend.arrays import dot, is_traced
 from jstructreg.backend.rules import enforce, finite
 from jstructreg.fitting.convert import Names, Numbers, cast, named_array, split
-from jstructreg.fitting.program import Estimates
+from jstructreg.fitting.estimates import Estimates
 from jstructreg.fitting.table import Table
 from jstructreg.fitting.task import Columns, Context, Settings, Task, shaped
 from jstructreg.losses import Loss

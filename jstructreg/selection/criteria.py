@@ -12,6 +12,7 @@ from scipy.special import ndtri
 
 from jstructreg.backend.arrays import epsilon
 from jstructreg.backend.rules import Rule, enforce
+from jstructreg.fitting.estimates import Estimates, Prepared, Solved
 from jstructreg.fitting.grid import Grid
 from jstructreg.fitting.paths import (
     EVERY_FIT,
@@ -21,7 +22,7 @@ from jstructreg.fitting.paths import (
     solve_request,
     stopping_rule,
 )
-from jstructreg.fitting.program import Estimates, Prepared, Solved, plan_for, run
+from jstructreg.fitting.program import plan_for, run
 from jstructreg.fitting.report import report
 from jstructreg.fitting.result import Model
 from jstructreg.fitting.task import Response, Task, make_task, shaped

@@ -14,6 +14,7 @@ from jstructreg.backend.rules import Rule, all_hold, enforce, finite
 from jstructreg.design import shares
 from jstructreg.estimators.refit import Repair, relax_rule
 from jstructreg.fitting.convert import as_array, cast
+from jstructreg.fitting.estimates import Estimates, Prepared, flagged, worse
 from jstructreg.fitting.grid import Grid
 from jstructreg.fitting.paths import (
     EVERY_FIT,
@@ -24,7 +25,7 @@ from jstructreg.fitting.paths import (
     solve_request,
     stopping_rule,
 )
-from jstructreg.fitting.program import Estimates, Prepared, flagged, plan_for, run, worse
+from jstructreg.fitting.program import plan_for, run
 from jstructreg.fitting.report import report
 from jstructreg.fitting.result import Fit, Model
 from jstructreg.fitting.task import Response, Task, make_task, shaped

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.backend.arrays import divide, dot, epsilon
-from jstructreg.fitting.program import Solved
+from jstructreg.fitting.estimates import Solved
 from jstructreg.losses.risk import Curvature
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.problem import Problem

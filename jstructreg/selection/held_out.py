@@ -9,8 +9,9 @@ from jax import Array, lax
 
 from jstructreg.backend.arrays import choose, divide, dot
 from jstructreg.estimators.refit import unshrink
+from jstructreg.fitting.estimates import Prepared, Solved
 from jstructreg.fitting.paths import Request, solve_request
-from jstructreg.fitting.program import Prepared, Solved, plan_for, run
+from jstructreg.fitting.program import plan_for, run
 from jstructreg.fitting.task import Task
 from jstructreg.losses import Loss
 from jstructreg.selection.folds import Folds

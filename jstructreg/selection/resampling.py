@@ -11,7 +11,7 @@ from jax import Array
 
 from jstructreg.backend.arrays import is_traced
 from jstructreg.backend.rules import all_hold
-from jstructreg.fitting.program import flagged
+from jstructreg.fitting.estimates import flagged
 from jstructreg.fitting.report import ConvergenceWarning, report
 from jstructreg.fitting.task import Context, Task
 from jstructreg.penalties import Penalty

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jstructreg.backend.arrays import is_traced
-from jstructreg.fitting.program import Estimates
+from jstructreg.fitting.estimates import Estimates
 from jstructreg.fitting.result import Fit, Model
 from jstructreg.solvers.certificate import Status
 

@@ -13,6 +13,7 @@ from jstructreg.backend.arrays import choose, divide, epsilon
 from jstructreg.backend.rules import Rule, enforce
 from jstructreg.design import shares
 from jstructreg.fitting.convert import Names
+from jstructreg.fitting.estimates import Prepared, Solved, flagged, worse
 from jstructreg.fitting.grid import Grid, require_count
 from jstructreg.fitting.paths import (
     MAX_STEPS,
@@ -21,7 +22,7 @@ from jstructreg.fitting.paths import (
     solve_request,
     stopping_rule,
 )
-from jstructreg.fitting.program import Prepared, Solved, flagged, plan_for, run, worse
+from jstructreg.fitting.program import plan_for, run
 from jstructreg.fitting.result import static
 from jstructreg.fitting.table import Table
 from jstructreg.fitting.task import Task, make_task, shaped

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jstructreg.backend.arrays import divide, epsilon, reduce_together
+from jstructreg.backend.arrays import divide, epsilon, rarely, reduce_together
 from jstructreg.penalties.separable import soft_threshold
 from jstructreg.solvers.model import Gauge, Point
 from jstructreg.solvers.term import Term
@@ -41,65 +41,106 @@ def certify(
     measure: Callable[[Point], Gauge], term: Term, point: Point, lam: Array, tol: Array
 ) -> Certificate:
     """Judge one point: by its gap where the loss and the penalty have duals, else by its pull."""
-    gauge, coef, penalty = measure(point), point.coef, term.penalty
-    charge = term.value(coef, lam)
-    objective, eps = point.loss + charge, epsilon(coef)
-    pull = term.net_pull(coef, point.pull, lam)
-    gap, excess = jnp.full_like(objective, jnp.nan), jnp.zeros_like(objective)
-    enough = jnp.maximum(
-        tol * jnp.minimum(jnp.abs(objective), gauge.bulk), 100 * eps * gauge.null_loss
-    )
+    gauge, penalty = measure(point), term.penalty
+    charge, pull = term.value(point.coef, lam), term.net_pull(point.coef, point.pull, lam)
+    objective = point.loss + charge
+    gap, excess = jnp.full_like(objective, jnp.nan), gauge.off_kink(objective, tol)
 
-    if penalty.has_dual:
-        clear = soft_threshold(pull, gauge.noise)
+    dual = _Dual.of(gauge, term, point.coef, pull, lam) if penalty.has_dual else None
+    if dual is not None:
+        excess = jnp.maximum(excess, _held_excess(gauge, term, point, dual, lam, tol))
+    if dual is not None and penalty.convex and gauge.slack is not None:
+        gap = _gap(gauge, term, point.coef, dual, lam, charge)
+        wanted = tol * jnp.minimum(jnp.abs(objective), gauge.bulk)
+        error = divide(gap, jnp.maximum(wanted, 100 * epsilon(gap) * gauge.null_loss))
+    else:
+        allowed = tol * pull_size(gauge, term, point, lam) + FREE_ROUNDING / 4 * gauge.noise
+        error = jnp.max(divide(term.optimality(point.coef, point.pull, lam, gauge.step), allowed))
+
+    largest = jnp.max(jnp.where(jnp.isinf(term.weights()), 0, jnp.abs(pull)))
+    unpenalised = unpenalised_excess(gauge, point, largest, tol)
+    excess = jnp.where(lam > 0, jnp.maximum(excess, error), unpenalised)
+    return Certificate(objective, jnp.where(lam > 0, gap, jnp.nan), excess, gauge.unbounded)
+
+
+class _Dual(NamedTuple):
+    """The residual as a dual point, seen through its pull."""
+
+    pull: Array
+    clear: Array
+    """The pull, less its rounding."""
+    work: Array
+    """The pull's product with the penalised coefficients."""
+    level: Array
+    """The dual norm."""
+    zero_level: Array
+    """The largest entry level of a coefficient at 0."""
+    violation: Array
+    """The most by which a coefficient at 0 is pulled too hard."""
+    free: Array
+    """The largest pull along an unpenalised direction."""
+
+    @classmethod
+    def of(cls, gauge: Gauge, term: Term, coef: Array, pull: Array, lam: Array) -> "_Dual":
+        clear, free = soft_threshold(pull, gauge.noise), _unpenalised_pull(term, pull)
         levels = term.entry_levels(clear)
         overshoot = jnp.abs(clear) * term.factor * (1 - lam / levels)
         # A smooth loss mends a pull that is off by rounding at no cost; a kinked one does not.
-        dual = pull if gauge.kink is None else clear
-        work, level, violation, free = reduce_together(
-            sums=[term.penalised(dual * coef)],
+        pull = pull if gauge.kink is None else clear
+        totals = reduce_together(
+            sums=[term.penalised(pull * coef)],
             maxima=[
                 levels,
+                jnp.where(coef == 0, levels, 0),
                 jnp.where((coef == 0) & (levels > lam), overshoot, 0),
-                _unpenalised_pull(term, pull),
+                free,
             ],
         )
-        excess = divide(violation, tol * lam)
-        if penalty.degree == 1 and not penalty.separable:  # its ties are held too
-            floor = 0 if term.top is None else 100 * eps * term.top
-            excess = divide(jnp.maximum(level - lam, 0), jnp.maximum(tol * lam, floor))
+        return cls(pull, clear, *totals)
 
-    if penalty.has_dual and penalty.convex and gauge.slack is not None:
-        # The dual point is the residual, as it is (which suits a finite conjugate) or shrunk until
-        # no coefficient would enter (which suits a norm). Each gives a true bound if it is
-        # orthogonal to the unpenalised directions. If it is not, only 0 is dual feasible.
-        shrink = jnp.minimum(1, divide(lam, level))
-        unshrunk = jnp.fmin(
-            term.conjugate(dual, lam) - work,
-            term.conjugate(clear, lam) - jnp.sum(term.penalised(clear * coef)),
-        )
-        unshrunk += 0 if gauge.kink is None else gauge.kink
-        gap = charge + jnp.fmin(gauge.slack(shrink) - shrink * work, unshrunk)
-        if term.free is None:
-            gap = jnp.maximum(gap, 0) + gauge.loss_noise
-        else:
-            trivial = charge + gauge.slack(jnp.zeros_like(shrink))
-            gap = jnp.where(free <= FREE_ROUNDING * gauge.noise, gap, trivial)
-            # Unpenalised columns that cancel can hide an error below the rounding of their pull.
-            hidden = (
-                eps * (jnp.sqrt(2 * gauge.null_loss) + jnp.sqrt(jnp.sum(coef**2) / gauge.step)) ** 2
-            )
-            gap = jnp.maximum(gap, 0) + jnp.maximum(gauge.loss_noise, hidden)
-        excess = jnp.maximum(excess, divide(gap, enough))
-    else:
-        error = term.optimality(coef, point.pull, lam, gauge.step)
-        allowed = tol * pull_size(gauge, term, point, lam) + FREE_ROUNDING / 4 * gauge.noise
-        excess = jnp.maximum(excess, jnp.max(divide(error, allowed)))
 
-    excess = jnp.maximum(excess, gauge.off_kink(objective, tol))
-    largest = jnp.max(jnp.where(jnp.isinf(term.weights()), 0, jnp.abs(pull)))
-    excess = jnp.where(lam > 0, excess, unpenalised_excess(gauge, point, largest, tol))
-    return Certificate(objective, jnp.where(lam > 0, gap, jnp.nan), excess, gauge.unbounded)
+def _held_excess(
+    gauge: Gauge, term: Term, point: Point, dual: _Dual, lam: Array, tol: Array
+) -> Array:
+    """Of what is held at 0 or tied."""
+    if term.penalty.separable or term.penalty.degree != 1:
+        return divide(dual.violation, tol * lam)
+    worst = jnp.maximum(dual.level - lam, 0)
+
+    def with_zeros(worst: Array) -> Array:
+        error = term.optimality(point.coef, point.pull, lam, gauge.step) - gauge.noise
+        return jnp.maximum(worst, jnp.max(jnp.where(point.coef == 0, error * term.factor, 0)))
+
+    if not term.penalty.ties:  # a zero inside an active group hardly shows in the group's norm
+        worst = rarely(dual.zero_level > lam * (1 - 3 * tol), with_zeros, worst)
+    floor = 0 if term.top is None else 100 * epsilon(worst) * term.top
+    return divide(worst, jnp.maximum(tol * lam, floor))
+
+
+def _gap(gauge: Gauge, term: Term, coef: Array, dual: _Dual, lam: Array, charge: Array) -> Array:
+    """At the residual as it is, which suits a finite conjugate, or shrunk into a norm's dual ball.
+
+    Each gives a true bound if it is orthogonal to the unpenalised directions. If it is not, only
+    0 is dual feasible.
+    """
+    assert gauge.slack is not None
+    shrink = jnp.minimum(1, divide(lam, dual.level))
+    unshrunk = jnp.fmin(
+        term.conjugate(dual.pull, lam) - dual.work,
+        term.conjugate(dual.clear, lam) - jnp.sum(term.penalised(dual.clear * coef)),
+    )
+    unshrunk += 0 if gauge.kink is None else gauge.kink
+    gap, noise = (
+        charge + jnp.fmin(gauge.slack(shrink) - shrink * dual.work, unshrunk),
+        gauge.loss_noise,
+    )
+    if term.free is not None:
+        trivial = charge + gauge.slack(jnp.zeros_like(shrink))
+        gap = jnp.where(dual.free <= FREE_ROUNDING * gauge.noise, gap, trivial)
+        # Unpenalised columns that cancel can hide an error below the rounding of their pull.
+        size = jnp.sqrt(jnp.sum(jnp.where(term.free, coef, 0) ** 2) / gauge.step)
+        noise = jnp.maximum(noise, epsilon(coef) * (jnp.sqrt(2 * gauge.null_loss) + size) ** 2)
+    return jnp.maximum(gap, 0) + noise
 
 
 def unpenalised_excess(gauge: Gauge, point: Point, largest_pull: Array, tol: Array) -> Array:

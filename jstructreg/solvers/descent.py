@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.backend.arrays import choose, epsilon, pick
-from jstructreg.solvers.model import Model, Point
+from jstructreg.solvers.model import LossModel, Point
 from jstructreg.solvers.refine import Round, Start, Stopping, refine
 from jstructreg.solvers.term import Term
 
@@ -40,7 +40,7 @@ class Trend(NamedTuple):
 
 
 def descend(
-    model: Model,
+    model: LossModel,
     term: Term,
     stopping: Stopping,
     trend: Trend,

@@ -14,7 +14,7 @@ from jstructreg.solvers.multipliers import Multiplier
 from jstructreg.solvers.newton import Habits
 from jstructreg.solvers.proximal_newton import Effort, proximal_step
 from jstructreg.solvers.settling import has_escaped, settle
-from jstructreg.solvers.smooth import Rows, Scales, Smooth
+from jstructreg.solvers.smooth import RowState, Scales, Smooth
 from jstructreg.solvers.spectral import least_squares
 from jstructreg.solvers.term import Term
 
@@ -25,6 +25,12 @@ class Control(NamedTuple):
     step_size: Array
     habits: Habits
     multiplier: Multiplier | None
+
+
+class _Updates(NamedTuple):
+    point: Point
+    multiplier: Multiplier
+    n_updates: Array
 
 
 class General(NamedTuple):
@@ -50,12 +56,12 @@ class General(NamedTuple):
             design, risk, offset, intercept, loss.may_escape, Scales(zero, zero, zero), sizes
         )
 
-        def scaled(rows: Rows) -> Smooth:
+        def scaled(rows: RowState) -> Smooth:
             size = base.size(base.per_share(rows.residual))
             return base._replace(scales=Scales.of(jnp.abs(risk.mean(base.eta(rows))), size, spread))
 
         nothing = jnp.zeros_like(offset)
-        rows = Rows(nothing, nothing[0], nothing, zero, zero, zero, zero)
+        rows = RowState(nothing, nothing[0], nothing, zero, zero, zero, zero)
         coef = jnp.zeros((*offset.shape[1:], design.shape[1]), offset.dtype)
         rows = rows._replace(residual=risk.residual(base.eta(rows)))
         model = cls(
@@ -136,7 +142,7 @@ class General(NamedTuple):
         def advance() -> Progress:
             smooth, multiplier = self._smooth(control), control.multiplier
             fixed = term if multiplier is None else term.majorised(multiplier.anchor, lam)
-            effort = Effort(target, 0.3 if self.kinked else 0.01, budget, control.step_size)
+            effort = Effort(target, self._forcing, budget, control.step_size)
             moved, habits, length, report, _ = proximal_step(
                 smooth, fixed, lam, point, control.habits, effort
             )
@@ -145,10 +151,12 @@ class General(NamedTuple):
             if multiplier is not None:
                 gauge = self.gauge(found)
                 multiplier, solved = multiplier.reconsidered(
-                    self.base, gauge, term, lam, found, solved
+                    self.base, gauge, term, lam, found, solved, report.n_steps
                 )
             own = Control(report.step_size, habits, multiplier)
-            return Progress(found, own, report.n_steps, solved, length == 1)
+            return Progress(
+                found, own, report.n_steps, solved, length == 1 if self.kinked else solved
+            )
 
         yes = jnp.array(True)
         return lax.cond(
@@ -162,18 +170,18 @@ class General(NamedTuple):
 
         habits = self.begin(point).habits
 
-        def update(state: tuple[Point, Multiplier, Array]) -> tuple[Point, Multiplier, Array]:
-            point, multiplier, count = state
-            smooth = multiplier.smooth(self.base)
-            point = smooth.evaluate(point.coef, point.rows.fitted, point.rows)
+        def update(now: _Updates) -> _Updates:
+            smooth, last = now.multiplier.smooth(self.base), now.point
+            point = smooth.evaluate(last.coef, last.rows.fitted, last.rows)
             point = self._true(settle(smooth, term, point, habits, anchor))
-            count = jnp.where(
-                self.gauge(point).off_kink(point.loss, 0.0) > 1, count + 1, MAX_UPDATES
-            )
-            return point, multiplier.updated(self.base, point), count
+            return _Updates(point, now.multiplier.updated(self.base, point), now.n_updates + 1)
 
-        start = point, Multiplier.at(point), jnp.int32(0)
-        return lax.while_loop(lambda state: state[2] < MAX_UPDATES, update, start)[0]
+        def unsettled(now: _Updates) -> Array:
+            off_kink = self.gauge(now.point).off_kink(now.point.loss, 0.0) > 1
+            return (now.n_updates == 0) | (off_kink & (now.n_updates < MAX_UPDATES))
+
+        start = _Updates(point, Multiplier.at(point), jnp.int32(0))
+        return lax.while_loop(unsettled, update, start).point
 
     def unpenalised(self, term: Term, included: Array) -> Point:
         """The fit on the included columns; of least norm, if there are more of them than rows."""
@@ -188,6 +196,10 @@ class General(NamedTuple):
     def mixture(self, first: Point, second: Point, share: Array) -> Point:
         point = jax.tree.map(lambda a, b: a + share * (b - a), first, second)
         return point._replace(loss=self.base.risk.mean(self.base.eta(point.rows)))
+
+    def _forcing(self, error: Array) -> Array | float:
+        """As far as Newton's rate can use. Near a kink, a step's quadratic does not hold long."""
+        return 0.3 if self.kinked else jnp.minimum(0.01, error / self.base.scales.residual)
 
     def _smooth(self, control: Control) -> Smooth:
         return self.base if control.multiplier is None else control.multiplier.smooth(self.base)

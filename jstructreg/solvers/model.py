@@ -67,11 +67,11 @@ class Progress(NamedTuple):
     n_steps: Array
     solved: Array
     """Whether another round with the same target would gain nothing."""
-    whole: Array | bool = True
-    """False for a shortened step, whose zeros and ties are not exact."""
+    final: Array | bool = True
+    """False after a rough step, or a shortened one, whose zeros and ties are not exact."""
 
 
-class Model(Protocol):
+class LossModel(Protocol):
     def gauge(self, point: Point) -> Gauge: ...
 
     def begin(self, point: Point, last: Any = None) -> Any:

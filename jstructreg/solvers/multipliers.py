@@ -16,8 +16,12 @@ from jstructreg.solvers.smooth import Smooth
 from jstructreg.solvers.term import Term
 
 FIRST_WIDTH = 0.2
-NARROWING = 0.85
+NARROWING, NARROWEST = 0.85, 1e-3
 """Each update narrows the smoothing so. Faster takes fewer updates, but makes each far harder."""
+FEW_STEPS, QUICK_NARROWING = 3, 0.5
+"""After an easy problem it goes faster, and further."""
+LEEWAY, RIDGE_LEEWAY = 10, 300
+"""How far the smooth problem's gap may pass the kink's at an update. Ridge forgives errors."""
 
 
 class Multiplier(NamedTuple):
@@ -38,14 +42,23 @@ class Multiplier(NamedTuple):
     def change(self, kinked: Smooth, point: Point) -> Array:
         return kinked.size(kinked.per_share(point.rows.residual - self.residual))
 
-    def updated(self, kinked: Smooth, point: Point) -> "Multiplier":
+    def updated(self, kinked: Smooth, point: Point, easy: Array | bool = False) -> "Multiplier":
         """A narrow smoothing magnifies eta's rounding, so it widens once that is all that moves."""
         faint = self.change(kinked, point) <= 32 * point.rows.noise
-        width = jnp.clip(jnp.where(faint, 2, NARROWING) * self.width, 1e-3, 2)
+        slowly = jnp.maximum(NARROWING * self.width, jnp.minimum(self.width, NARROWEST))
+        narrower = jnp.where(easy, QUICK_NARROWING * self.width, slowly)
+        width = jnp.where(faint, jnp.minimum(2 * self.width, 2), narrower)
         return Multiplier(point.rows.residual, width, self.anchor)
 
     def reconsidered(
-        self, kinked: Smooth, gauge: Gauge, term: Term, lam: Array, point: Point, solved: Array
+        self,
+        kinked: Smooth,
+        gauge: Gauge,
+        term: Term,
+        lam: Array,
+        point: Point,
+        solved: Array,
+        n_steps: Array,
     ) -> tuple["Multiplier", Array]:
         """The next multiplier, and whether the kinked problem is solved as well as the smooth one.
 
@@ -58,9 +71,13 @@ class Multiplier(NamedTuple):
 
         change = self.change(kinked, point)
         share = gauge.off_kink(point.loss + term.value(point.coef, lam), 1.0)
-        allowed = jnp.minimum(10 * share * jnp.max(jnp.abs(point.pull)), change / 10)
+        leeway = RIDGE_LEEWAY if term.penalty.degree == 2 else LEEWAY
+        allowed = jnp.minimum(leeway * share * jnp.max(jnp.abs(point.pull)), change / 10)
         ready = solved | (error_of(term.majorised(self.anchor, lam)) <= allowed)
-        updated, still = self.updated(kinked, point), change <= 16 * gauge.noise
+        updated, still = (
+            self.updated(kinked, point, n_steps <= FEW_STEPS),
+            change <= 16 * gauge.noise,
+        )
         if not term.penalty.convex:
             settled = still | (change <= error_of(term))
             updated = updated._replace(anchor=jnp.where(settled, point.coef, self.anchor))

@@ -16,11 +16,13 @@ from jstructreg.backend.arrays import divide, epsilon, rarely
 from jstructreg.design.products import indices_of
 from jstructreg.losses.risk import by_row
 from jstructreg.solvers.intercept import intercept_solver
+from jstructreg.solvers.line_search import search_line
 from jstructreg.solvers.model import Point, Product
-from jstructreg.solvers.smooth import Rows, Smooth
+from jstructreg.solvers.smooth import Smooth
 from jstructreg.solvers.term import Term
 
-MAX_HALVINGS = 30
+SUFFICIENT = 0.2
+"""A step must gain this share of what its slope promises; under a concave penalty, anything."""
 
 
 class Habits(NamedTuple):
@@ -126,7 +128,7 @@ def newton_step(
     energy = jnp.abs(move * curvature.times(move))
     stride = divide(jnp.sum(energy * jnp.abs(move)), jnp.sum(energy))
     longest = jnp.ones_like(stride) if max_stride is None else jnp.fmin(1, max_stride / stride)
-    end = _search_line(model, start, coef, goal, charge, 0.2 * term.penalty.convex, longest)
+    end = search_line(model, start, coef, goal, charge, SUFFICIENT * term.penalty.convex, longest)
 
     radius, distance = habits.radius, model.size(model.eta(end.rows) - eta)
     grown = jnp.where(4 * distance > radius, 4 * radius, radius)
@@ -156,50 +158,3 @@ def _on_working_set(
     rung = sum((count > size).astype("int32") for size in model.sizes)
     branches = (partial(on_few, size) for size in model.sizes)
     return lax.switch(rung, [*branches, lambda: solve(vectors, term, *arrays)])
-
-
-class _Trial(NamedTuple):
-    length: Array
-    coef: Array
-    rows: Rows
-    loss: Array
-    sound: Array
-
-
-def _search_line(
-    model: Smooth,
-    start: Point,
-    coef: Array,
-    goal: Rows,
-    charge: Callable[[Array], Array | float],
-    share: float,
-    longest: Array,
-) -> _Trial:
-    """Halve the step until it gains this share of what its slope promised, rounding aside.
-
-    If that never happens, the start is given back with its best intercept. From a start outside
-    the objective's domain, as an extrapolation may be, the whole step is taken.
-    """
-    before, rows = start.loss + charge(start.coef), start.rows
-    gain = jnp.sum(rows.residual * (model.eta(goal) - model.eta(rows)))
-    slope = jnp.minimum(start.loss - gain + charge(coef) - before, 0)
-    fine = jnp.abs(rows.loss_noise) + 8 * epsilon(coef) * charge(start.coef)
-    noise = fine + 8 * epsilon(coef) * jnp.abs(start.loss)
-
-    def attempt(last: _Trial) -> _Trial:
-        length = jnp.where(last.length > 0.5**MAX_HALVINGS, last.length / 2, 0)
-        own, fitted, intercept = (
-            jnp.where(length > 0, new + (1 - length) * (old - new), old)
-            for new, old in zip((coef, *goal[:2]), (start.coef, *rows[:2]), strict=True)
-        )
-        near = model.rows(fitted, rows._replace(intercept=intercept))
-        loss = model.risk.mean(model.eta(near))
-        rise = loss + charge(own) - before - share * length * slope
-        # Where the loss is too large to show the change, the slopes at both ends still do.
-        fall = jnp.sum((rows.residual + near.residual) * (model.eta(near) - model.eta(rows))) / 2
-        guess = charge(own) - charge(start.coef) - fall
-        sound = (rise <= -noise) | ((rise <= noise) & (guess <= fine))
-        return _Trial(length, own, near, loss, sound | (length == 0) | (before == jnp.inf))
-
-    first = _Trial(2 * longest, start.coef, rows, start.loss, jnp.array(False))
-    return lax.while_loop(lambda now: ~now.sound, attempt, first)

@@ -98,7 +98,10 @@ class Plan(NamedTuple):
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        """Of the smaller sets that a Newton step may choose. Each costs compilation."""
+        """Of the smaller sets that a Newton step may choose.
+
+        Each costs compilation, and none pays where the products are dwarfed by the rest of a step.
+        """
         columns = self.slots or self.p
         if not self._gains_by_zeros or self.identity or columns * self.n < 30_000:
             return ()

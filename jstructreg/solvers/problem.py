@@ -39,10 +39,11 @@ class FarEnd(NamedTuple):
     reach: Array | float
 
     @classmethod
-    def of(cls, problem: Problem, least_lam: Array, may_be_zero: bool) -> "FarEnd":
+    def of(cls, problem: Problem, least_lam: Array, may_be_zero: bool, newton: bool) -> "FarEnd":
         model, term = problem.model, problem.term
         # If nothing is penalised, the null fit is unpenalised too, but maybe not of least norm.
-        if not may_be_zero and (term.free is None or problem.null.rows is not None):
+        # That is not worth compiling a second Newton's method for.
+        if not may_be_zero and (term.free is None or newton):
             return cls(None, -1.0)
         weights = term.weights()
         idle = jnp.all((weights == 0) | jnp.isinf(weights))

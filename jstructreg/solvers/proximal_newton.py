@@ -1,10 +1,12 @@
 """A Newton step under a penalty, whose quadratic FISTA solves."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jstructreg.solvers.fista import Outcome, fista
 from jstructreg.solvers.model import Point
@@ -14,13 +16,16 @@ from jstructreg.solvers.term import Term
 
 HOPEFUL = 0.95
 """A column at 0 takes part in a step if it would enter at this share of lam."""
+MANY_STEPS = 15
+"""After more of FISTA's than this, the columns' lengths are worth measuring again."""
 
 
 class Effort(NamedTuple):
     """How far FISTA goes: to ``target``, or until it has cut the error by ``forcing``."""
 
     target: Array
-    forcing: float
+    forcing: Callable[[Array], ArrayLike]
+    """From the error to the share of it that may be left."""
     budget: Array
     step_size: Array
 
@@ -31,7 +36,7 @@ def proximal_step(
     """Its report is FISTA's outcome without the coefficients."""
 
     def minimise(local: Local) -> tuple[Array, Outcome]:
-        loose = effort.forcing * local.error
+        loose = effort.forcing(local.error) * local.error
         end = fista(
             local.hessian, local.term, lam, local.coef, local.pull, model.scales.loss,
             effort.step_size, jnp.maximum(local.extra, loose) * local.unit, effort.budget,
@@ -51,4 +56,4 @@ def proximal_step(
         charge=partial(term.value, lam=lam),
         extra=jnp.broadcast_to(effort.target, wanted.shape),
     )  # fmt: skip
-    return step._replace(habits=step.habits._replace(stale=step.report.n_steps > 15))
+    return step._replace(habits=step.habits._replace(stale=step.report.n_steps > MANY_STEPS))

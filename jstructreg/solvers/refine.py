@@ -11,7 +11,7 @@ from jax import Array, lax
 from jstructreg.backend import device
 from jstructreg.backend.arrays import rarely
 from jstructreg.solvers.certificate import Certificate, Status, certify, pull_size
-from jstructreg.solvers.model import Model, Point
+from jstructreg.solvers.model import LossModel, Point
 from jstructreg.solvers.term import Term
 
 ROUND_STEPS = 2000
@@ -27,7 +27,7 @@ class Stopping(NamedTuple):
     tol: Array
     max_steps: Array
     polish: Array | None = None
-    """FISTA goes on until the support is exact, in fits of up to this many coefficients."""
+    """The rounds go on until the support is exact, in fits of up to this many coefficients."""
 
     def unless(self, pointless: Array) -> "Stopping":
         return self._replace(max_steps=jnp.where(pointless, 0, self.max_steps))
@@ -72,7 +72,7 @@ class Round(NamedTuple):
     n_steps: Array
     level: Array
     accuracy: Array
-    """FISTA's target, relative to the pull. It tightens whenever it proves too loose."""
+    """The steps' target, relative to the pull. It tightens whenever it proves too loose."""
     control: Any
     best: Array
     """The least excess so far."""
@@ -87,7 +87,7 @@ class Round(NamedTuple):
         return Solution(self.point.coef, self.certificate, self.n_steps, self.point.intercept)
 
 
-def refine(model: Model, term: Term, stopping: Stopping, lam: Array, start: Start) -> Round:
+def refine(model: LossModel, term: Term, stopping: Stopping, lam: Array, start: Start) -> Round:
     """Take a start to a certified fit, or as near as the steps and the precision allow."""
     tol, max_steps, _ = stopping
     aim = stopping.accuracy(start.point.coef)
@@ -102,17 +102,15 @@ def refine(model: Model, term: Term, stopping: Stopping, lam: Array, start: Star
 
         certificate = certify(model.gauge, term, end.point, lam, tol)
         excess, n_steps = certificate.excess, now.n_steps + end.n_steps
+        falling = certificate.objective < now.lowest - gauge.loss_noise
         fell_short = end.solved & (level == lam)
-        at_rounding = ~now.trusted & (level == lam) & jnp.all(gauge.noise > wanted)
-        gained = excess < 0.9 * now.best
-        if end.point.rows is not None:  # one Newton step was never meant to finish
-            falling = certificate.objective < now.lowest - gauge.loss_noise
-            fell_short, at_rounding = fell_short & ~falling, at_rounding & end.solved & ~falling
-            gained |= falling
-        stalls = jnp.where(gained, 0, now.stalls + 1 + PATIENCE * (fell_short | at_rounding))
+        at_rounding = ~now.trusted & (end.n_steps == budget) & jnp.all(gauge.noise > wanted)
+        stuck = (fell_short & ~falling) | (at_rounding & (level == lam))
+        gained = (excess < 0.9 * now.best) | (falling & ~stuck)
+        stalls = jnp.where(gained, 0, now.stalls + 1 + PATIENCE * stuck)
         off_kink = model.gauge(end.point).off_kink(certificate.objective, aim) > 1
         unpolished = (aim < tol) & ((end.n_steps > 1) | (level > lam) | off_kink)
-        unfinished = (excess > 1) | unpolished | jnp.logical_not(end.whole)
+        unfinished = (excess > 1) | unpolished | jnp.logical_not(end.final)
         return Round(
             end.point,
             certificate,
@@ -180,13 +178,14 @@ def confirm(
     pending = (guessed | ~(certificates.excess <= 1)) & jnp.logical_not(excused)
 
     def mend(
-        precise: Model, lam: Array, point: Point, n_steps: Array, pending: Array
+        precise: LossModel, lam: Array, point: Point, n_steps: Array, pending: Array
     ) -> tuple[Point, Certificate, Array]:
         start = Start(point, lam, ~pending, None, n_steps)
         own = stopping.unless(~pending)
         if more_steps is not None:
             own = own._replace(max_steps=jnp.minimum(own.max_steps, n_steps + more_steps))
-        return refine(precise, term, own, lam, start)[:3]
+        end = refine(precise, term, own, lam, start)
+        return end.point, end.certificate, end.n_steps
 
     def mend_all(found: tuple[Point, Certificate, Array]) -> tuple[Point, Certificate, Array]:
         lanes = lams, found[0], found[2], pending

@@ -12,7 +12,7 @@ from jstructreg.solvers.intercept import best_intercept
 from jstructreg.solvers.model import Point
 
 
-class Rows(NamedTuple):
+class RowState(NamedTuple):
     """A point's view of the rows. Each part is linear enough to be extrapolated along a path."""
 
     fitted: Array
@@ -57,7 +57,7 @@ class Smooth(NamedTuple):
     sizes: tuple[int, ...]
     """Those of the working sets that a Newton step may choose."""
 
-    def eta(self, rows: Rows) -> Array:
+    def eta(self, rows: RowState) -> Array:
         return rows.fitted + self.offset + rows.intercept
 
     def size(self, values: Array) -> Array:
@@ -67,16 +67,18 @@ class Smooth(NamedTuple):
     def per_share(self, residual: Array) -> Array:
         return divide(residual, by_row(self.design.share, residual))
 
-    def rows(self, fitted: Array, near: Rows) -> Rows:
+    def rows(self, fitted: Array, near: RowState) -> RowState:
         """At the best intercept, which is sought from that of some rows nearby."""
         rest = fitted + self.offset
         if not self.intercept:
             return near._replace(fitted=fitted, residual=self.risk.residual(rest))
         allowed = epsilon(rest) * (2 * jnp.sum(jnp.abs(near.residual)) + jnp.abs(near.blur) / 2)
-        found = best_intercept(self.risk, rest, near.intercept, 8 * self.scales.eta, allowed)
-        return Rows(fitted, *found, *near[3:])
+        intercept, residual = best_intercept(
+            self.risk, rest, near.intercept, 8 * self.scales.eta, allowed
+        )
+        return near._replace(fitted=fitted, intercept=intercept, residual=residual)
 
-    def blur(self, coef: Array, rows: Rows, weight: Array, squares: ArrayLike = 1.0) -> Array:
+    def blur(self, coef: Array, rows: RowState, weight: Array, squares: ArrayLike = 1.0) -> Array:
         """Under the rows' curvature ``weight``, so that those without any do not count.
 
         ``squares`` are the columns' squared lengths under it, relative to its mean.
@@ -86,19 +88,19 @@ class Smooth(NamedTuple):
         by_rows = reach(by_row(jnp.sqrt(divide(weight, mean)), terms) * terms)
         return mean * (by_rows + reach(coef * jnp.sqrt(squares)))
 
-    def point(self, coef: Array, rows: Rows, loss: Array) -> Point:
+    def point(self, coef: Array, rows: RowState, loss: Array) -> Point:
         slope = divide(rows.residual, jnp.sqrt(by_row(self.design.share, rows.residual)))
         terms = self._terms(rows)
         noise = 2 * epsilon(coef) * (self.design.reach(slope) + rows.blur)
         loss_noise = 4 * epsilon(coef) * jnp.sum(jnp.abs(rows.residual) * terms)
-        rows = Rows(*rows[:4], noise, loss_noise, jnp.zeros_like(loss))
+        rows = rows._replace(noise=noise, loss_noise=loss_noise, drift=jnp.zeros_like(loss))
         return Point(coef, self.design.vectors.correlate(rows.residual), loss, rows)
 
-    def evaluate(self, coef: Array, fitted: Array, near: Rows) -> Point:
+    def evaluate(self, coef: Array, fitted: Array, near: RowState) -> Point:
         rows = self.rows(fitted, near)
         eta = self.eta(rows)
         rows = rows._replace(blur=self.blur(coef, rows, self.risk.curvature(eta).diagonal))
         return self.point(coef, rows, self.risk.mean(eta))
 
-    def _terms(self, rows: Rows) -> Array:
+    def _terms(self, rows: RowState) -> Array:
         return jnp.abs(rows.fitted) + jnp.abs(self.offset) + jnp.abs(rows.intercept)

@@ -31,7 +31,7 @@ def solve(
         solution = _by_prox(problem, stopping, lams)
         return start.extend(lams[-1], model.evaluate(solution.coef[-1])), solution
 
-    far_end = FarEnd.of(problem, lams[-1], may_be_zero)
+    far_end = FarEnd.of(problem, lams[-1], may_be_zero, plan.method == "newton")
     if plan.method == "newton":
         stopping = stopping.unless(model.gauge(null).unbounded)
     if plan.method != "spectral" and design.gram is None and plan.slots:
@@ -67,7 +67,7 @@ def solve(
 def _descend(
     problem: Problem, plan: Plan, far_end: FarEnd, stopping: Stopping, trend: Trend, lams: Array
 ) -> tuple[Trend, Solution]:
-    """FISTA on all the columns."""
+    """An iterative method, without a block."""
     model, gram = problem.model, problem.model.design.gram
 
     def improve(lam: Array, start: Start) -> Start:

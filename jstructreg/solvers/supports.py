@@ -6,16 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.backend.arrays import choose, entry, epsilon, least, rarely, with_entry
+from jstructreg.backend.arrays import choose, entry, epsilon, least, with_entry
 from jstructreg.design import Block
-from jstructreg.solvers.certificate import unpenalised_excess
-from jstructreg.solvers.model import Point
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.problem import Problem
-from jstructreg.solvers.refine import Start, Stopping, refine
-from jstructreg.solvers.spectral import least_squares
 from jstructreg.solvers.tableau import Tableau
-from jstructreg.solvers.unpenalised import largest_free_pull
 
 
 class Projections(NamedTuple):
@@ -143,93 +138,3 @@ def support_of(problem: Problem, coef: Array) -> Array:
     """The columns that a refit may use."""
     support = coef != 0 if problem.term.free is None else (coef != 0) | problem.term.free
     return support & (problem.model.design.norm > 0)
-
-
-def refit_subspaces(
-    problem: Problem, plan: Plan, stopping: Stopping, coef: Array
-) -> tuple[Point, Array]:
-    """The unpenalised fit on the active subspace of each ``coef``, in bounds, and its excess."""
-    model, term = problem.model, problem.term
-    if plan.method != "newton" and not (term.penalty.ties or plan.identity):
-        return _refit_supports(problem, plan, stopping, coef)
-
-    def one(anchor: Array) -> tuple[Point, Array]:
-        start = model.evaluate(anchor)
-        point = model.settled(term, start, anchor)
-        point = model.evaluate(point.coef) if point.rows is None else point
-        largest = largest_free_pull(term, term.directions(anchor), point)
-        return point, unpenalised_excess(model.gauge(point), point, largest, stopping.tol)
-
-    return lax.map(one, coef)
-
-
-def _refit_supports(
-    problem: Problem, plan: Plan, stopping: Stopping, coef: Array
-) -> tuple[Point, Array]:
-    model, term = problem.model, problem.term
-    supports = support_of(problem, coef)
-
-    def one(pull: Array, response: Array, supports: Array) -> Array:
-        if plan.degree == 2:  # every support is the same, and is best factorised at once
-            coef, doubtful = jnp.zeros(supports.shape, pull.dtype), jnp.ones(len(supports), bool)
-        else:
-            coef, _, _, doubtful = project(problem, plan, pull, supports, pull[None])
-
-        def mend(coef: Array) -> Array:
-            return _by_svd(problem, plan, response, supports, coef, doubtful)
-
-        return rarely(jnp.any(doubtful), mend, coef)
-
-    responses = model.origin.pull, model.response, jnp.moveaxis(supports, 0, -2)
-    coef = (
-        one(*responses) if coef.ndim == 2 else lax.map(lambda x: one(*x), responses).swapaxes(0, 1)
-    )
-    zero = jnp.zeros_like(problem.top)
-    points = model.evaluate_all(term.clip(coef))
-    if (bounds := term.bounds) is None:
-        pull = jnp.where(supports, points.pull, 0)
-        largest = jnp.max(jnp.abs(pull).reshape(len(pull), -1), axis=1)
-
-        def excess(point: Point, largest: Array) -> Array:
-            return unpenalised_excess(model.gauge(point), point, largest, stopping.tol)
-
-        return points, jax.vmap(excess)(points, largest)
-
-    def confine(own: tuple[Point, Array, Array]) -> tuple[Point, Array]:
-        point, support, inside = own
-        walls = jnp.where(support, bounds[0], 0), jnp.where(support, bounds[1], 0)
-        start = Start(point, zero, inside, None, jnp.int32(0))
-        end = refine(model.precise(), term._replace(bounds=walls), stopping, zero, start)
-        return end.point, end.certificate.excess
-
-    inside = jnp.all((points.coef == coef).reshape(len(coef), -1), axis=1)
-    return lax.map(confine, (points, supports, inside))
-
-
-def _by_svd(
-    problem: Problem, plan: Plan, response: Array, supports: Array, coef: Array, needed: Array
-) -> Array:
-    """Replace the needed entries by solutions of least norm. Equal neighbours share one."""
-    matrix, factor = problem.model.design.matrix, problem.term.factor
-
-    def on_all(support: Array) -> Array:
-        return least_squares(matrix, factor, support, response)
-
-    def on_few(support: Array) -> Array:
-        columns = lax.top_k(support.astype("float32"), plan.support_room)[1]
-        own = least_squares(matrix[:, columns], factor[columns], support[columns], response)
-        return jnp.zeros_like(factor).at[columns].set(own)
-
-    def solve(support: Array) -> Array:
-        if plan.p <= 2 * plan.support_room or plan.degree == 2:
-            return on_all(support)
-        return lax.cond(jnp.sum(support) <= plan.support_room, on_few, on_all, support)
-
-    def visit(last: tuple[Array, Array], own: tuple[Array, Array, Array]) -> tuple[tuple, Array]:
-        support, coef, needed = own
-        fresh = needed & jnp.any(support != last[0])
-        last = rarely(fresh, lambda _: (support, solve(support)), last)
-        return last, jnp.where(needed, last[1], coef)
-
-    start = jnp.zeros_like(supports[0]), jnp.zeros_like(coef[0])
-    return lax.scan(visit, start, (supports, coef, needed))[1]

@@ -44,6 +44,8 @@ class Term(NamedTuple):
     """Other directions that cost nothing, such as a constant under pure fusion."""
     top: Array | None = None
     """``lambda_max``, once it is known. Rounding in a dual norm is measured against it."""
+    pooled: Array | None = None
+    """The factor of ``balanced()``, if it has been worked out."""
 
     def value(self, coef: Array, lam: ArrayLike) -> Array:
         return self.penalty.value(self._charged(coef), lam)
@@ -66,16 +68,17 @@ class Term(NamedTuple):
         one = jnp.ones((), self.factor.dtype)
         if self.penalty.separable and lengths is None:
             return one, self
+        known = self.pooled if lengths is None else None
         lengths = one if lengths is None else lengths.astype(one.dtype)
         factor = self.factor * lengths
         if self.penalty.separable:
             bounds = jax.tree.map(lambda bound: bound * lengths, self.bounds)
             return 1 / lengths, self._replace(factor=factor, bounds=bounds)
-        factor = self.penalty.pool(self.penalised(factor))
+        factor = self.penalty.pool(self.penalised(factor)) if known is None else known
         factor = jnp.where(factor > 0, factor, 1)
         unit = self.factor / factor
         unit = unit if self.free is None else jnp.where(self.free, 1 / lengths, unit)
-        return unit, self._replace(factor=factor)
+        return unit, self._replace(factor=factor, pooled=factor)
 
     def restored(self, balanced: "Term", unit: Array, coef: Array) -> Array:
         """The way back from balanced coefficients, exactly on a bound where they are."""
@@ -162,5 +165,6 @@ class Term(NamedTuple):
     def restrict(self, columns: Array, p: int) -> "Term":
         """The term on these of p columns. An index past the last stands for an idle copy of it."""
         columns = jnp.minimum(columns, p - 1)
-        factor, free, bounds = jax.tree.map(lambda x: x[columns] if x.ndim else x, self[1:4])
-        return Term(self.penalty.restrict(columns), factor, free, bounds, top=self.top)
+        arrays = self.factor, self.free, self.bounds, self.pooled
+        factor, free, bounds, pooled = jax.tree.map(lambda x: x[columns] if x.ndim else x, arrays)
+        return Term(self.penalty.restrict(columns), factor, free, bounds, None, self.top, pooled)
