@@ -38,7 +38,8 @@ def pose_any_loss(
     if (shape := jax.eval_shape(loss.value, y, zeros).shape) != (len(y),):
         raise ValueError(f"a loss's value must give one number a row, ({len(y)},), not {shape}")
     offset = zeros if response.offset is None else (zeros.T + response.offset.T).T
-    intercept, centre, spread = settings.intercept and loss.has_intercept, zeros[0], jnp.inf
+    intercept = settings.intercept and loss.has_intercept
+    centre, spread = zeros[0], jnp.array(jnp.inf, y.dtype)
     if loss.location:
         centre, spread = _bulk(y - offset, design.share, intercept)
         y, offset = y - offset - centre, zeros

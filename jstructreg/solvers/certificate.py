@@ -82,8 +82,16 @@ class _Dual(NamedTuple):
 
     @classmethod
     def of(cls, gauge: Gauge, term: Term, coef: Array, pull: Array, lam: Array) -> "_Dual":
-        clear, free = soft_threshold(pull, gauge.noise), _unpenalised_pull(term, pull)
-        levels = term.entry_levels(clear)
+        free = _unpenalised_pull(term, pull)
+        if term.penalty.ties and term.top is not None:
+            # Trimming each entry could raise such a norm, so the pull is trimmed as a whole.
+            levels = term.entry_levels(pull)
+            blur = term.top * jnp.maximum(16 * epsilon(lam), divide(gauge.noise, gauge.pull_scale))
+            trim = jnp.fmin(1, jnp.maximum(lam, jnp.max(levels) - blur) / jnp.max(levels))
+            clear, levels = trim * pull, trim * levels
+        else:
+            clear = soft_threshold(pull, gauge.noise)
+            levels = term.entry_levels(clear)
         overshoot = jnp.abs(clear) * term.factor * (1 - lam / levels)
         # A smooth loss mends a pull that is off by rounding at no cost; a kinked one does not.
         pull = pull if gauge.kink is None else clear

@@ -177,7 +177,7 @@ class General(NamedTuple):
             return _Updates(point, now.multiplier.updated(self.base, point), now.n_updates + 1)
 
         def unsettled(now: _Updates) -> Array:
-            off_kink = self.gauge(now.point).off_kink(now.point.loss, 0.0) > 1
+            off_kink = self.gauge(now.point).off_kink(now.point.loss, 0.0, roundings=8) > 1
             return (now.n_updates == 0) | (off_kink & (now.n_updates < MAX_UPDATES))
 
         start = _Updates(point, Multiplier.at(point), jnp.int32(0))

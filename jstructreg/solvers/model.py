@@ -51,11 +51,11 @@ class Gauge(NamedTuple):
     unbounded: Array | None = None
     """Whether the loss was found to fall for ever from here."""
 
-    def off_kink(self, objective: Array, tol: Array | float) -> Array:
+    def off_kink(self, objective: Array, tol: Array | float, roundings: int = 64) -> Array:
         """The kink's slack over its allowance. An outlier's loss must not excuse it."""
         if self.kink is None:
             return jnp.zeros_like(objective)
-        floor = 4 * epsilon(objective) * jnp.minimum(self.bulk, self.null_loss)
+        floor = roundings * epsilon(objective) * jnp.minimum(self.bulk, self.null_loss)
         return divide(self.kink, tol * jnp.minimum(objective, self.bulk) + floor)
 
 

@@ -42,12 +42,14 @@ class Multiplier(NamedTuple):
     def change(self, kinked: Smooth, point: Point) -> Array:
         return kinked.size(kinked.per_share(point.rows.residual - self.residual))
 
-    def updated(self, kinked: Smooth, point: Point, easy: Array | bool = False) -> "Multiplier":
-        """A narrow smoothing magnifies eta's rounding, so it widens once that is all that moves."""
-        faint = self.change(kinked, point) <= 32 * point.rows.noise
+    def updated(
+        self, kinked: Smooth, point: Point, wider: Array | bool = False, easy: Array | bool = False
+    ) -> "Multiplier":
+        """A narrow smoothing magnifies eta's rounding, so it widens if that is what changes."""
+        wider |= self.change(kinked, point) <= 100 * point.rows.noise
         slowly = jnp.maximum(NARROWING * self.width, jnp.minimum(self.width, NARROWEST))
         narrower = jnp.where(easy, QUICK_NARROWING * self.width, slowly)
-        width = jnp.where(faint, jnp.minimum(2 * self.width, 2), narrower)
+        width = jnp.where(wider, jnp.minimum(2 * self.width, 2), narrower)
         return Multiplier(point.rows.residual, width, self.anchor)
 
     def reconsidered(
@@ -73,12 +75,11 @@ class Multiplier(NamedTuple):
         share = gauge.off_kink(point.loss + term.value(point.coef, lam), 1.0)
         leeway = RIDGE_LEEWAY if term.penalty.degree == 2 else LEEWAY
         allowed = jnp.minimum(leeway * share * jnp.max(jnp.abs(point.pull)), change / 10)
-        ready = solved | (error_of(term.majorised(self.anchor, lam)) <= allowed)
-        updated, still = (
-            self.updated(kinked, point, n_steps <= FEW_STEPS),
-            change <= 16 * gauge.noise,
-        )
+        error = error_of(term.majorised(self.anchor, lam))
+        held_back = error <= allowed  # by the kink, and not by the smooth problem's own error
+        updated = self.updated(kinked, point, wider=~held_back, easy=n_steps <= FEW_STEPS)
         if not term.penalty.convex:
-            settled = still | (change <= error_of(term))
+            settled = ~held_back | (change <= error_of(term))
             updated = updated._replace(anchor=jnp.where(settled, point.coef, self.anchor))
-        return choose(ready, updated, self), solved & still & (self.width > 1)
+        spent = solved & ~held_back & ((error > 4 * gauge.noise) | (self.width > 1))
+        return choose(solved | held_back, updated, self), spent
