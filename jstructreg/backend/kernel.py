@@ -136,7 +136,7 @@ def _run_as_kernel(steps: list[_Step], wanted: set[_Cell]) -> None:
     read = dict.fromkeys(cell for step in steps for cell in step.inputs)
     inputs = [cell for cell in read if isinstance(cell.value, Array) or np.ndim(cell.value)]
     outputs = [cell for step in steps for cell in step.outputs if cell in wanted]
-    operands = _read(inputs)
+    outer = _read(inputs)
 
     def kernel(*operands: Array) -> tuple[list, Array]:
         _fill(inputs, operands)
@@ -144,15 +144,16 @@ def _run_as_kernel(steps: list[_Step], wanted: set[_Cell]) -> None:
             step.run(in_kernel=True)
         firsts = (lax.slice(x, (0,) * x.ndim, (1,) * x.ndim) for x in operands if x.size)
         witness = partial(lax.convert_element_type, new_dtype="float32")
-        return _read(outputs), sum((witness(lax.reshape(x, ())) for x in firsts), jnp.float32(0))
+        results = _read(outputs)
+        _fill(inputs, outer)
+        for step in steps:  # or this trace's values would outlive it
+            _fill(step.outputs, [None] * len(step.outputs))
+        return results, sum((witness(lax.reshape(x, ())) for x in firsts), jnp.float32(0))
 
     # The emitter aborts on an argument that is never read. So a witness reads each, one barrier
     # stops XLA from replacing any by a constant, and the other keeps the witness alive.
-    results = jax.jit(kernel)(*lax.optimization_barrier(operands))
+    results = jax.jit(kernel)(*lax.optimization_barrier(outer))
     marked = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
-    _fill(inputs, operands)
-    for step in steps:
-        _fill(step.outputs, [None] * len(step.outputs))  # or the kernel's tracers would outlive it
     _fill(outputs, lax.optimization_barrier(marked)[0])
 
 

@@ -50,7 +50,7 @@ def run(task: Task, plan: Plan, then: Callable[[Prepared, Any], Any], extra: Any
 
     Bad values never reach a solver: their problem is replaced by a trivial one and marked.
     """
-    settings = task.settings
+    settings, coef_shape = task.settings, task.coef_shape
 
     def make_design(_: None, rows: Rows, uses: int) -> _Shared:
         if settings.identity:
@@ -67,7 +67,7 @@ def run(task: Task, plan: Plan, then: Callable[[Prepared, Any], Any], extra: Any
 
     def make_term(shared: _Shared, columns: Columns, uses: int) -> _Shared:
         design = shared.design
-        term = pose_term(design, columns, settings, task.coef_shape)
+        term = pose_term(design, columns, settings, coef_shape)
         spectrum = Spectrum.of(design, term) if plan.method == "spectral" else None
         valid = shared.valid & all_hold(columns.rules())
         return _Shared(design, valid, term, columns.bounds, spectrum)

@@ -87,7 +87,8 @@ class _Dual(NamedTuple):
             # Trimming each entry could raise such a norm, so the pull is trimmed as a whole.
             levels = term.entry_levels(pull)
             blur = term.top * jnp.maximum(16 * epsilon(lam), divide(gauge.noise, gauge.pull_scale))
-            trim = jnp.fmin(1, jnp.maximum(lam, jnp.max(levels) - blur) / jnp.max(levels))
+            level = jnp.max(levels)
+            trim = jnp.fmin(1, jnp.maximum(lam, level - jnp.minimum(blur, lam / 20)) / level)
             clear, levels = trim * pull, trim * levels
         else:
             clear = soft_threshold(pull, gauge.noise)

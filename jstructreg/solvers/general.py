@@ -117,7 +117,7 @@ class General(NamedTuple):
         if self.kinked:
             kink = jnp.maximum(slack(1.0) - loss_noise, 0)
         return Gauge(
-            base.scales.loss,
+            base.scales.loss * (0.9 if self.kinked else 1),  # a smoothed intercept overstates it
             base.scales.residual,
             base.scales.step,
             jnp.abs(rows.noise),
@@ -142,7 +142,7 @@ class General(NamedTuple):
         def advance() -> Progress:
             smooth, multiplier = self._smooth(control), control.multiplier
             fixed = term if multiplier is None else term.majorised(multiplier.anchor, lam)
-            effort = Effort(target, self._forcing, budget, control.step_size)
+            effort = self._effort(point, target, budget, control.step_size)
             moved, habits, length, report, _ = proximal_step(
                 smooth, fixed, lam, point, control.habits, effort
             )
@@ -197,9 +197,14 @@ class General(NamedTuple):
         point = jax.tree.map(lambda a, b: a + share * (b - a), first, second)
         return point._replace(loss=self.base.risk.mean(self.base.eta(point.rows)))
 
-    def _forcing(self, error: Array) -> Array | float:
-        """As far as Newton's rate can use. Near a kink, a step's quadratic does not hold long."""
-        return 0.3 if self.kinked else jnp.minimum(0.01, error / self.base.scales.residual)
+    def _effort(self, point: Point, target: Array, budget: Array, step_size: Array) -> Effort:
+        """A step goes as far as Newton's rate can use. Near a kink its quadratic soon fails."""
+        noise, size = jnp.abs(point.rows.noise), self.base.scales.residual
+        if not self.kinked:
+            return Effort(target, lambda error: jnp.minimum(0.01, error / size), budget, step_size)
+        # The gap is first order in the error, so the last steps aim below the bound on rounding.
+        aim = target - 0.9 * noise
+        return Effort(aim, lambda error: jnp.where(error < 8 * noise, 0, 0.3), budget, step_size)
 
     def _smooth(self, control: Control) -> Smooth:
         return self.base if control.multiplier is None else control.multiplier.smooth(self.base)

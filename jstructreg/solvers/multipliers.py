@@ -46,7 +46,7 @@ class Multiplier(NamedTuple):
         self, kinked: Smooth, point: Point, wider: Array | bool = False, easy: Array | bool = False
     ) -> "Multiplier":
         """A narrow smoothing magnifies eta's rounding, so it widens if that is what changes."""
-        wider |= self.change(kinked, point) <= 100 * point.rows.noise
+        wider |= self.change(kinked, point) <= 32 * point.rows.noise
         slowly = jnp.maximum(NARROWING * self.width, jnp.minimum(self.width, NARROWEST))
         narrower = jnp.where(easy, QUICK_NARROWING * self.width, slowly)
         width = jnp.where(wider, jnp.minimum(2 * self.width, 2), narrower)
@@ -74,7 +74,9 @@ class Multiplier(NamedTuple):
         change = self.change(kinked, point)
         share = gauge.off_kink(point.loss + term.value(point.coef, lam), 1.0)
         leeway = RIDGE_LEEWAY if term.penalty.degree == 2 else LEEWAY
-        allowed = jnp.minimum(leeway * share * jnp.max(jnp.abs(point.pull)), change / 10)
+        # Near rounding the updates no longer mend the weak directions that a rough solve leaves.
+        margin = jnp.where(change < 1000 * gauge.noise, 1000, 10)
+        allowed = jnp.minimum(leeway * share * jnp.max(jnp.abs(point.pull)), change / margin)
         error = error_of(term.majorised(self.anchor, lam))
         held_back = error <= allowed  # by the kink, and not by the smooth problem's own error
         updated = self.updated(kinked, point, wider=~held_back, easy=n_steps <= FEW_STEPS)

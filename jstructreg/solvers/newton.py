@@ -70,12 +70,13 @@ def newton_step(
     minimise: Callable[[Local], tuple[Array, Any]],
     charge: Callable[[Array], Array | float],
     extra: Any,
-    max_stride: float | None = None,
+    max_leap: float | None = None,
 ) -> Step:
     """One step on the ``wanted`` columns, from a point whose optimality ``error`` is known.
 
     ``minimise`` solves the quadratic, and gets its own columns of ``extra``. ``charge`` is the
     penalty. The point may be an extrapolation, whose residual is not quite that of its eta.
+    ``max_leap`` caps the move of eta that any row which still pulls may feel.
     """
     vectors, share, eta = model.design.vectors, model.design.share, model.eta(point.rows)
     residual, curvature = model.risk.residual(eta), model.risk.curvature(eta)
@@ -125,9 +126,13 @@ def newton_step(
         rows=point.rows._replace(residual=residual, blur=blur),
     )
     move = model.eta(goal) - eta
-    energy = jnp.abs(move * curvature.times(move))
-    stride = divide(jnp.sum(energy * jnp.abs(move)), jnp.sum(energy))
-    longest = jnp.ones_like(stride) if max_stride is None else jnp.fmin(1, max_stride / stride)
+    bent = curvature.times(move)
+    stride = divide(jnp.sum(jnp.abs(bent) * move**2), jnp.sum(jnp.abs(bent * move)))
+    longest = jnp.ones_like(stride)
+    if max_leap is not None:
+        pulling = jnp.abs(model.per_share(residual)) > 1e-3 * model.size(model.per_share(residual))
+        leaps = jnp.where(pulling, divide(jnp.abs(bent), by_row(curvature.diagonal, bent)), 0)
+        longest = jnp.fmin(1, max_leap / jnp.max(leaps))
     end = search_line(model, start, coef, goal, charge, SUFFICIENT * term.penalty.convex, longest)
 
     radius, distance = habits.radius, model.size(model.eta(end.rows) - eta)

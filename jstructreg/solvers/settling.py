@@ -19,7 +19,7 @@ from jstructreg.solvers.unpenalised import (
 
 MAX_STEPS = 200
 PATIENCE = 5
-MAX_STRIDE = 5.0
+MAX_LEAP = 5.0
 """A longer step could land so far out on a falling loss that no slope is left to see."""
 
 
@@ -70,13 +70,17 @@ def settle(
             model, term, last, now.habits._replace(stale=now.habits.stale | (now.n_steps > 1)),
             term.columns_with(used),
             error=now.error, minimise=minimise, charge=lambda _: 0.0, extra=anchor,
-            max_stride=MAX_STRIDE if model.may_escape else None,
+            max_leap=MAX_LEAP if model.may_escape else None,
         )  # fmt: skip
         eps, error = epsilon(stride), largest_free_pull(term, along, point)
         likely = point.rows.loss_noise / len(model.design.share) ** 0.5  # the rows' errors cancel
         moving = last.loss - point.loss > likely + 4 * eps * jnp.abs(point.loss)
         if model.may_escape:
-            spent = ~moving | (point.loss < eps * model.scales.loss)
+            spent = (
+                ~moving
+                | (point.loss < eps**0.75 * model.scales.loss)
+                | (now.n_steps == MAX_STEPS - 1)
+            )
             point = point._replace(rows=point.rows._replace(drift=jnp.where(spent, stride, 0)))
         stalls = jnp.where(moving | (error < now.least / 2), 0, now.stalls + 1)
         least = jnp.minimum(now.least, error)
