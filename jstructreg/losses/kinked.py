@@ -24,7 +24,7 @@ class Kinked(Loss):
         return y
 
     def value(self, y: Array, eta: Array) -> Array:
-        return over_responses(self.residual(y, eta) * (self.kink(y) - eta))
+        return over_responses(jnp.abs(self.residual(y, eta) * (self.kink(y) - eta)))
 
     def residual(self, y: Array, eta: Array) -> Array:
         (lower, upper), distance = self.limits(y), self.kink(y) - eta
