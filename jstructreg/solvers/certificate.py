@@ -69,12 +69,12 @@ class _Dual(NamedTuple):
     pull: Array
     clear: Array
     """The pull, less its rounding."""
+    zero_level: Array
+    """The largest entry level of a coefficient at 0."""
     work: Array
     """The pull's product with the penalised coefficients."""
     level: Array
     """The dual norm."""
-    zero_level: Array
-    """The largest entry level of a coefficient at 0."""
     violation: Array
     """The most by which a coefficient at 0 is pulled too hard."""
     free: Array
@@ -100,12 +100,11 @@ class _Dual(NamedTuple):
             sums=[term.penalised(pull * coef)],
             maxima=[
                 levels,
-                jnp.where(coef == 0, levels, 0),
                 jnp.where((coef == 0) & (levels > lam), overshoot, 0),
                 free,
             ],
         )
-        return cls(pull, clear, *totals)
+        return cls(pull, clear, jnp.max(jnp.where(coef == 0, levels, 0)), *totals)
 
 
 def _held_excess(
@@ -134,15 +133,14 @@ def _gap(gauge: Gauge, term: Term, coef: Array, dual: _Dual, lam: Array, charge:
     """
     assert gauge.slack is not None
     shrink = jnp.minimum(1, divide(lam, dual.level))
-    unshrunk = jnp.fmin(
-        term.conjugate(dual.pull, lam) - dual.work,
-        term.conjugate(dual.clear, lam) - jnp.sum(term.penalised(dual.clear * coef)),
-    )
-    unshrunk += 0 if gauge.kink is None else gauge.kink
-    gap, noise = (
-        charge + jnp.fmin(gauge.slack(shrink) - shrink * dual.work, unshrunk),
-        gauge.loss_noise,
-    )
+    gap = gauge.slack(shrink) - shrink * dual.work
+    if term.penalty.degree != 1:
+        unshrunk = jnp.fmin(
+            term.conjugate(dual.pull, lam) - dual.work,
+            term.conjugate(dual.clear, lam) - jnp.sum(term.penalised(dual.clear * coef)),
+        )
+        gap = jnp.fmin(gap, unshrunk + (0 if gauge.kink is None else gauge.kink))
+    gap, noise = charge + gap, gauge.loss_noise
     if term.free is not None:
         trivial = charge + gauge.slack(jnp.zeros_like(shrink))
         gap = jnp.where(dual.free <= FREE_ROUNDING * gauge.noise, gap, trivial)
