@@ -1,6 +1,6 @@
 """Certified, batched structured regression in JAX."""
 
-from jstructreg import theory
+from jstructreg import simulate, theory
 from jstructreg.estimators.adaptive import adaptive_lasso
 from jstructreg.estimators.constrained import fit_constrained
 from jstructreg.estimators.refit import gauss_lasso, refit
@@ -81,6 +81,7 @@ __all__ = [
     "path",
     "refit",
     "scaled_lasso",
+    "simulate",
     "stability_selection",
     "theory",
 ]

@@ -1,0 +1,5 @@
+"""Monte-Carlo studies."""
+
+from jstructreg.simulate.result import Study
+
+__all__ = ["Study"]
