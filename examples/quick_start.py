@@ -1,44 +1,42 @@
-"""A certified Lasso path on the diabetes data, then 400 replicates of it as one program."""
+"""A Monte-Carlo study of the Lasso and its repairs. An argument names the picture's file."""
 
-import time
-from collections.abc import Callable
+import sys
 
 import jax
+import matplotlib.pyplot as plt
 import numpy as np
-from sklearn.datasets import load_diabetes
 
 import jstructreg as jsr
 
+jax.config.update("jax_enable_x64", True)
 
-def timed(title: str, call: Callable[[], jsr.Fit]) -> jsr.Fit:
-    seconds = []
-    for _ in range(2):
-        start = time.perf_counter()
-        fits = jax.block_until_ready(call())
-        seconds.append(time.perf_counter() - start)
-    print(f"{title}\n  {fits}")
-    print(f"  {seconds[0]:.2f} s with compilation, then {1e3 * seconds[1]:.1f} ms")
-    return fits
+design = jsr.simulate.Autoregressive(100, 500, 0.5)
+coef = np.zeros(500)
+coef[[10, 80, 150, 220, 290, 360]] = 3.0, -2.5, 2.0, -1.5, 1.2, 0.8
+scenario = jsr.simulate.Scenario(X=design, coef=coef, sigma=1.0)
+lams = np.geomspace(4, 0.04, 60)
+estimators = {
+    "Lasso": lambda X, y: jsr.path(X, y, lams=lams),
+    "Gauss-Lasso": lambda X, y: jsr.gauss_lasso(X, y, lam=lams),
+    "5-fold CV Lasso": lambda X, y: jsr.cross_validate(X, y, lams=lams, folds=5),
+}
+print("Compiling, then fitting 200 replicates of 100 rows and 500 columns")
+study = jsr.simulate.risk_study(jax.random.key(0), scenario, estimators, replicates=200)
+for name in estimators:
+    mean, se, _ = np.reshape(study.average(name, "prediction_error"), (3, -1))
+    where = f", at lam = {lams[mean.argmin()]:.2f}" if len(mean) > 1 else ""
+    print(f"{name:>16}: risk {mean.min():.3f} ± {se[mean.argmin()]:.3f}{where}")
 
-
-def main() -> None:
-    jax.config.update("jax_enable_x64", True)
-    data = load_diabetes()
-    X, y, names = data.data, data.target, np.array(data.feature_names)
-
-    path = timed("The Lasso's path on the diabetes data (442 x 10)", lambda: jsr.path(X, y))
-    entry = np.argmax(np.asarray(path.coef) != 0, axis=0)
-    print("  variables enter in the order", ", ".join(names[np.argsort(entry, kind="stable")]))
-
-    truth = path[30].predict(X)
-    Y = truth + np.std(y - truth) * np.random.default_rng(0).normal(size=(400, len(y)))
-    batch = jax.jit(jax.vmap(lambda y: jsr.path(X, y, lams=path.lam)))
-    fits = timed("400 replicates, simulated from its 31st fit", lambda: batch(Y))
-    risk = np.mean((fits.predict(X) - truth) ** 2, axis=(0, 2))
-    print(
-        f"  the prediction risk is least, {risk.min():.1f}, at lam = {path.lam[risk.argmin()]:.3f}"
-    )
-
-
-if __name__ == "__main__":
-    main()
+plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False})
+figure, axes = plt.subplots(1, 3, figsize=(13, 3.9), layout="constrained")
+figure.get_layout_engine().set(w_pad=0.12, h_pad=0.08)
+path = jsr.path(*scenario.draw(jax.random.key(0)), lams=lams)
+jsr.plot.coefficient_path(path, axes[0], n_labels=6).set_title("One draw: 6 of 500 columns matter")
+jsr.plot.risk_curve(study, axes[1]).set(title="200 draws: the risk at each lam", yscale="log")
+jsr.plot.study_comparison(study, axes[2]).set(title="The error in each draw", xscale="log")
+for axis in (axes[1].yaxis, axes[2].xaxis):
+    axis.set_major_formatter("{x:g}")
+axes[1].set_yticks([0.2, 0.5, 1, 2, 5, 10, 20])
+file = sys.argv[1] if len(sys.argv) > 1 else "quick_start.png"
+figure.savefig(file, dpi=120)
+print(f"Saved {file}")

@@ -1,5 +1,8 @@
 """Certified, batched structured regression in JAX."""
 
+import importlib
+from types import ModuleType
+
 from jstructreg import simulate, theory
 from jstructreg.estimators.adaptive import adaptive_lasso
 from jstructreg.estimators.constrained import fit_constrained
@@ -40,6 +43,7 @@ from jstructreg.selection.linselect import linselect
 from jstructreg.selection.result import Selection
 from jstructreg.selection.stability import Stability, stability_selection
 from jstructreg.solvers.certificate import Status
+from jstructreg.storage import load, save
 
 __all__ = [
     "Absolute",
@@ -78,10 +82,19 @@ __all__ = [
     "information_criterion",
     "lambda_max",
     "linselect",
+    "load",
     "path",
     "refit",
+    "save",
     "scaled_lasso",
     "simulate",
     "stability_selection",
     "theory",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """``plot`` needs matplotlib, so it is loaded at its first use."""
+    if name != "plot":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.plot")

@@ -9,11 +9,15 @@ import jax
 
 before = dict(jax.config.values), dict(os.environ)
 import jstructreg
+from jstructreg import *
 
 assert (dict(jax.config.values), dict(os.environ)) == before
 optional = {"cvxpy", "matplotlib", "optax", "pandas", "polars", "sklearn"}
 assert not optional & set(sys.modules), optional & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 2)  # raises once a backend has started
+
+assert not hasattr(jstructreg, "plots")
+assert callable(jstructreg.plot.coefficient_path) and "matplotlib" in sys.modules
 """
 
 

@@ -1,15 +1,16 @@
 """Structural risk minimisation: fit each of some nested classes, and choose among them."""
 
 import dataclasses
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jstructreg.backend.arrays import is_traced
-from jstructreg.backend.device import require_memory
 from jstructreg.backend.rules import Rule, enforce, finite, non_negative
 from jstructreg.estimators.constrained import fit_constrained
 from jstructreg.fitting.convert import cast
@@ -18,6 +19,7 @@ from jstructreg.fitting.result import Fit
 from jstructreg.fitting.task import Task, make_task, shaped
 from jstructreg.losses import Loss, Squared
 from jstructreg.penalties import Lasso, Penalty
+from jstructreg.selection.folds import checked_key
 from jstructreg.selection.result import eligible_scores
 from jstructreg.theory.bounds import delta_rule, deviation_bound
 from jstructreg.theory.complexity import rademacher, radius_rule
@@ -42,6 +44,35 @@ class StructuralRisk(NamedTuple):
     score: Array
     index: Array  # type: ignore[assignment]
     best: Fit
+
+
+class _Classes(NamedTuple):
+    X: Array
+    penalty: Penalty
+    radii: Any
+    masks: Any
+    """(classes, p), the columns of each; ``None`` if all have every column."""
+
+    def each(self, function: Callable[..., Any]) -> Any:
+        """``function(X, radius)``, which takes a grid of radii too, for each class."""
+        if self.masks is None:
+            return function(self.X, self.radii)
+        return lax.map(lambda own: function(self.X * own[0], own[1]), (self.masks, self.radii))
+
+
+@partial(jax.jit, static_argnames="n_draws")
+def _complexities(classes: _Classes, key: Array, n_draws: int) -> Array:
+    return classes.each(
+        lambda X, radius: rademacher(key, X, classes.penalty, radius=radius, n_draws=n_draws).value
+    )
+
+
+@jax.jit
+def _minimisers(classes: _Classes, loss: Loss, y: Array) -> tuple[Fit, Array]:
+    """The fits, and their empirical risks."""
+    fit = partial(fit_constrained, loss=loss, intercept=False)
+    fits = classes.each(lambda X, radius: fit(X, y, classes.penalty, radius=radius))
+    return fits, _mean_losses(loss, y, fits.predict(classes.X))
 
 
 def minimise_structural_risk(
@@ -73,26 +104,19 @@ def minimise_structural_risk(
             ``1 - delta``, no true risk in any class exceeds its empirical risk by more.
         key, n_draws: Of ``rademacher``. The default key is fixed.
     """
-    rows = matrix("X", X)
+    matrix("X", X)
     task, context = make_task(X, y, penalty, loss=loss, intercept=False)
     if not loss.additive or len(task.coef_shape) > 1:
         raise ValueError("the risks here are means over rows of a loss of one prediction each")
     radii, masks = _classes(task, radius, n_columns)
-    rows, loss = jnp.asarray(cast(rows, task.dtype)), task.response.loss
-    require_memory(2 * len(masks) * rows.nbytes, "use fewer classes")
-
-    def over_classes(function: Any) -> Any:
-        if n_columns is None:
-            return function(rows, radii)
-        return jax.vmap(lambda mask, radius: function(rows * mask, radius))(masks, radii)
+    penalty, loss, y = task.columns.penalty, task.response.loss, task.response.y
+    classes = _Classes(task.rows.X, penalty, radii, masks)
 
     bound = None
     if lipschitz is not None or loss_range is not None or validation is None:
         lipschitz, loss_range, delta = _constants(radii, lipschitz, loss_range, delta)
         key = jax.random.key(0) if key is None else key
-        complexity = over_classes(
-            lambda X, radius: rademacher(key, X, penalty, radius=radius, n_draws=n_draws).value
-        )
+        complexity = _complexities(classes, checked_key(key), n_draws)
         if validation is None and not is_traced(complexity) and np.isinf(complexity).all():
             raise ValueError(
                 "every class is unbounded, so the bound cannot choose: give a finite radius and "
@@ -100,30 +124,26 @@ def minimise_structural_risk(
             )
         # One side of the deviation needs neither the factor 2 of contraction_bound, nor centring.
         bound = deviation_bound(
-            lipschitz * complexity, delta=delta / len(radii), n=len(rows), loss_range=loss_range
+            lipschitz * complexity, delta=delta / len(radii), n=len(y), loss_range=loss_range
         ).astype(task.dtype)
 
-    fits = over_classes(
-        lambda X, radius: fit_constrained(X, y, penalty, radius=radius, loss=loss, intercept=False)
-    )
-    if n_columns is not None:
-        report(fits.status, task, context)
+    fits, empirical = _minimisers(classes, loss, y)
+    report(fits.status, task, context)
     model = dataclasses.replace(fits._model, feature_names=context.names)
     fits = dataclasses.replace(fits, _model=model)
-    empirical = _mean_losses(loss, task.response.y, fits.predict(rows))
     score = empirical + bound if validation is None else _held_out(fits, loss, validation)
     index = jnp.argmin(eligible_scores(score, fits.status))
     return StructuralRisk(fits, empirical, bound, score, index, fits[index])
 
 
 def _classes(task: Task, radius: Any, n_columns: Any) -> tuple[Any, Any]:
-    """A radius for each class, and a mask of its columns; no masks if all use every column."""
+    """A radius for each class, and a mask of its columns."""
     radii, p = cast(one_or_several("radius", radius), task.dtype), task.shape[1]
     enforce([radius_rule(radii)])
     if n_columns is None:
         if radii.ndim == 0:
             raise ValueError("give the classes: a list for radius, for n_columns, or for both")
-        return radii, ()
+        return radii, None
     counts = one_or_several("n_columns", n_columns)
     demand = f"be whole numbers from 0 to X's {p} columns"
     enforce([Rule("n_columns", counts, lambda x: (x >= 0) & (x <= p) & (x % 1 == 0), demand)])
