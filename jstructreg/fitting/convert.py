@@ -58,22 +58,42 @@ def _from_other(name: str, values: Any) -> Numbers:
 
 
 def _select(name: str, frame: nw.DataFrame, wanted: Names) -> nw.DataFrame:
-    position = {str(column): j for j, column in enumerate(frame.columns)}
+    given = tuple(map(str, frame.columns))
+    if given == wanted:
+        return frame
+    position = {column: j for j, column in enumerate(given)}
     if missing := [column for column in wanted if column not in position]:
         raise ValueError(f"{name} lacks the column {missing[0]!r}, which the fit used")
+    for names in (given, wanted):  # labels such as 1 and "1" differ, but their names do not
+        if len(set(names)) < len(names):
+            twice = next(column for column in names if names.count(column) > 1)
+            raise ValueError(f"two columns are named {twice!r}, so {name} cannot be matched")
     return frame[:, [position[column] for column in wanted]]
 
 
 def _from_frame(name: str, frame: nw.DataFrame) -> np.ndarray:
-    for column, dtype in frame.schema.items():
-        if not (dtype.is_numeric() or dtype == nw.Boolean):
-            raise TypeError(
-                f"column {column!r} of {name} holds {dtype}, not numbers; encode or drop it"
-            )
-    values = frame.to_numpy()
-    if values.dtype == object:  # mixed or nullable columns; a missing value becomes NaN
-        values = np.column_stack([s.cast(nw.Float64).to_numpy() for s in frame.iter_columns()])
-    return values
+    """Plain numbers are taken whole: narwhals's schema of a wide frame costs several fits."""
+    if frame.implementation.is_pandas():
+        native = frame.to_native()
+        dtypes = native.dtypes.unique()
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+            return native.to_numpy(np.result_type(bool, *dtypes))
+    elif not frame.select(~(nw.selectors.numeric() | nw.selectors.boolean())).columns:
+        values = frame.to_numpy()
+        if values.dtype != object:
+            return values
+    return np.column_stack([_from_column(name, column) for column in frame.iter_columns()])
+
+
+def _from_column(name: str, column: nw.Series) -> Numbers:
+    """A missing value becomes NaN."""
+    name, dtype = f"column {column.name!r} of {name}", column.dtype
+    if dtype == nw.Object:
+        return as_array(name, column.to_numpy())
+    if not (dtype.is_numeric() or dtype == nw.Boolean):
+        raise TypeError(f"{name} holds {dtype}, not numbers; encode or drop it")
+    values = column.to_numpy()
+    return column.cast(nw.Float64).to_numpy() if values.dtype == object else values
 
 
 def working_dtype(*arrays: Numbers) -> np.dtype:
