@@ -19,6 +19,7 @@ from benchmarks.losses import (
     Squared,
 )
 from benchmarks.penalties import MCP, Fused, Groups, Lasso, Nuclear, Penalty, Ridge, Slope
+from benchmarks.studies import Simulated
 
 REPLICATES = 400
 LASSO, SQUARED = Lasso(), Squared()
@@ -90,6 +91,13 @@ def staircase(n: int, n_lams: int) -> Case:
     return with_grid(None, Y, Fused(), n_lams=n_lams, depth=1e-4)
 
 
+def study(n: int, p: int, estimator: str, replicates: int, **options: bool) -> Case:
+    rng = np.random.default_rng([n, p])
+    X, coef = data.autoregressive(rng, n, p), data.sparse_coef(rng, p)
+    Y = data.responses(rng, X @ coef, SQUARED, replicates)
+    return Simulated(X, Y, with_grid(X, Y).lams, coef=coef, estimator=estimator, **options)
+
+
 _SMALL = {
     "100x500": partial(simulated, 100, 500),
     "500x500": partial(simulated, 500, 500),
@@ -148,5 +156,20 @@ SUITES: dict[str, dict[str, Callable[[], Case]]] = {
         "Huber 1000x2000": partial(simulated, 1000, 2000, loss=Huber(1.345), n_lams=20),
         "nuclear yeast": partial(real, "yeast", penalty=Nuclear(), n_lams=5),
         "nuclear 1000x150x50": partial(low_rank, 1000, 150, 50, n_lams=3),
+    },
+    "studies": {
+        "path 100x100": partial(study, 100, 100, "path", 1000),
+        "path 100x100, random X": partial(study, 100, 100, "path", 1000, random=True),
+        "path 100x500": partial(study, 100, 500, "path", REPLICATES),
+        "CV 100x500": partial(study, 100, 500, "cross_validate", 100),
+        "CV 500x500": partial(study, 500, 500, "cross_validate", 50),
+        "fit 100x100, random X": partial(study, 100, 100, "fit", 1000, random=True, grows=True),
+    },
+    "layers": {
+        "100x50": partial(simulated, 100, 50),
+        "20000x200": partial(simulated, 20_000, 200),
+        "1000x2000": partial(simulated, 1000, 2000),
+        "100x20000": partial(simulated, 100, 20_000),
+        "logistic 1000x300": partial(simulated, 1000, 300, loss=Logistic()),
     },
 }

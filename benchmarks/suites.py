@@ -5,10 +5,12 @@ from collections.abc import Callable
 
 from benchmarks.case import Case
 from benchmarks.environment import CORES
+from benchmarks.layers import Layers
 from benchmarks.losses import Cox, Hinge, Huber, Logistic, Multinomial, Poisson, Quantile
 from benchmarks.penalties import MCP, Fused, Groups, Nuclear, Slope
 from benchmarks.protocol import Contestant, Ladder
 from benchmarks.relative import Relative
+from benchmarks.studies import Studies
 from benchmarks.versus import Lane, Versus
 
 DECADES = tuple(float(f"1e-{k}") for k in range(1, 21))
@@ -120,7 +122,7 @@ OTHER_PEERS = (
     *only(has(Huber), SKGLM.variant("Huber", entry="peers.skglm:huber")),
 )
 
-SUITES: dict[str, Versus | Relative] = {
+SUITES: dict[str, Versus | Relative | Studies | Layers] = {
     "batches": Versus(
         lanes=[Lane(PATH, (6, 3)), Lane(FISTA, (2, 1), ("everyday",)), Lane(SHARDED)],
         peers=[peer for peer in LASSO_PEERS if peer.suits is not alone],
@@ -156,4 +158,6 @@ SUITES: dict[str, Versus | Relative] = {
     ),
     "structured": Versus(lanes=[Lane(PATH, (2, 1))], peers=STRUCTURED_PEERS, longest_call=15.0),
     "others": Versus(lanes=[Lane(PATH, (2, 1))], peers=OTHER_PEERS, longest_call=15.0),
+    "studies": Studies(peers=[with_gram(LASSO_CV), CV_GLMNET, with_gram(CV_GLMNET), LASSO_CV]),
+    "layers": Layers(),
 }
