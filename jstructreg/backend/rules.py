@@ -17,6 +17,8 @@ class Rule(NamedTuple):
     values: Any
     holds: Callable[[Any], Any]
     demand: str
+    places: tuple[Any, ...] | None = None
+    """The row and the column of each value, if the values are those of a sparse matrix."""
 
 
 def finite(name: str, values: Any) -> Rule:
@@ -45,8 +47,10 @@ def enforce(rules: Iterable[Rule], column_names: Sequence[str] | None = None) ->
         if holds.all():
             continue
         place = tuple(int(i) for i in np.unravel_index(holds.argmin(), holds.shape))
+        value = values[place] if holds.shape == values.shape else None
+        place = place if rule.places is None else tuple(int(axis[place]) for axis in rule.places)
         where = f"{rule.name}{list(place)}" if place else rule.name
         if column_names and len(place) == 2:
             where += f" (column {column_names[place[1]]!r})"
-        found = f"{where} is {values[place]}, but " if holds.shape == values.shape else ""
+        found = "" if value is None else f"{where} is {value}, but "
         raise ValueError(f"{found}{rule.name} must {rule.demand}")

@@ -1,12 +1,9 @@
 """A working set: a fixed number of a design's columns, perhaps with their Gram matrix."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-
-from jstructreg.backend.arrays import dot
-from jstructreg.design.dense import Design
 
 
 class Block(NamedTuple):
@@ -14,15 +11,18 @@ class Block(NamedTuple):
 
     columns: Array
     """The column in each slot. An empty slot holds the index p, and a column of zeros."""
-    vectors: Array
-    """(slots, n)."""
+    vectors: Array | None
+    """(slots, n). A sparse design reads its columns where they are."""
     gram: Array | None
 
     @classmethod
-    def empty(cls, design: Design, slots: int, gram: bool) -> "Block":
+    def empty(cls, design: Any, slots: int, gram: bool) -> "Block":
         (n, p), dtype = design.shape, design.norm.dtype
-        zeros = jnp.zeros((slots, n), dtype), jnp.zeros((slots, slots), dtype) if gram else None
-        return cls(jnp.full(slots, p, "int32"), *zeros)
+        return cls(
+            jnp.full(slots, p, "int32"),
+            None if design.is_sparse else jnp.zeros((slots, n), dtype),
+            jnp.zeros((slots, slots), dtype) if gram else None,
+        )
 
     def take(self, values: Array, fill: float | bool = 0) -> Array:
         """From a value for each column to one for each slot."""
@@ -36,13 +36,11 @@ class Block(NamedTuple):
     def outside(self, p: int) -> Array:
         return ~self.spread(jnp.ones(len(self.columns), bool), p)
 
-    def times(self, coef: Array) -> Array:
-        return dot(coef, self.vectors)
-
-    def admit(self, design: Design, priority: Array, count: Array) -> "Block":
+    def admit(self, design: Any, priority: Array, count: Array) -> "Block":
         """Swap in about ``count`` columns of high priority, each for one of lower priority."""
         p, slots = len(priority), len(self.columns)
-        batch = min(max(32, slots // 16), 128, slots)
+        is_free = self.vectors is None and self.gram is None
+        batch = min(max(32, slots // 16), 1024 if is_free else 128, slots)
         priority = priority.astype("float32")  # top_k is many times slower in float64
 
         def swap(state: tuple[Block, Array]) -> tuple[Block, Array]:
@@ -52,11 +50,12 @@ class Block(NamedTuple):
             better = claim > -weakness
             slot = jnp.where(better, slot, slots)  # out of range, so the update is dropped
             fresh = design.take(newcomers)
-            vectors = block.vectors.at[slot].set(fresh)
-            if (gram := block.gram) is not None:
-                products = dot(fresh, vectors, transposed=True)
-                gram = gram.at[slot].set(products).at[:, slot].set(products.T)
-            block = Block(block.columns.at[slot].set(newcomers), vectors, gram)
+            vectors = None if block.vectors is None else block.vectors.at[slot].set(fresh)
+            block = Block(block.columns.at[slot].set(newcomers), vectors, block.gram)
+            if block.gram is not None:
+                products = design.on(block).correlate(fresh.T)
+                gram = block.gram.at[slot].set(products).at[:, slot].set(products.T)
+                block = block._replace(gram=gram)
             return block, jnp.where(better[-1], count - batch, 0)
 
         return lax.while_loop(lambda state: state[1] > 0, swap, (self, count))[0]

@@ -1,21 +1,28 @@
 """A dense design, with its columns centred, weighted and scaled to unit length."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.backend.arrays import dot, rarely
+from jstructreg.design.block import Block
 from jstructreg.design.products import gram_of, sparse_dot, sum_over_rows
 from jstructreg.design.vectors import Vectors
 
 
-def shares(sample_weight: Array | None, X: Array) -> Array:
+def shares(sample_weight: Array | None, X: Any) -> Array:
     """Row weights that sum to 1."""
     if sample_weight is None:
         return jnp.full(len(X), 1 / len(X), X.dtype)
     relative = sample_weight / jnp.max(sample_weight)
     return relative / jnp.sum(relative)
+
+
+def scale_of(norm: Array) -> Array:
+    """A constant column takes the largest, so that it never widens the range of scales."""
+    largest = jnp.max(norm)
+    return jnp.where(norm > 0, norm, jnp.where(largest > 0, largest, 1))
 
 
 class Centring(NamedTuple):
@@ -101,9 +108,7 @@ class Design(NamedTuple):
 
     @property
     def scale(self) -> Array:
-        """A constant column takes the largest, so that it never widens the range of scales."""
-        largest = jnp.max(self.norm)
-        return jnp.where(self.norm > 0, self.norm, jnp.where(largest > 0, largest, 1))
+        return scale_of(self.norm)
 
     @property
     def mean(self) -> Array:
@@ -111,6 +116,10 @@ class Design(NamedTuple):
 
     @property
     def is_identity(self) -> bool:
+        return False
+
+    @property
+    def is_sparse(self) -> bool:
         return False
 
     @property
@@ -156,6 +165,11 @@ class Design(NamedTuple):
         matrix = self.matrix if self.vectors is None else self.vectors.exact.by_row
         return jnp.take(matrix, columns, axis=1, mode="clip").T  # type: ignore[arg-type]
 
+    def on(self, block: Block, both: bool = False) -> Vectors:
+        """The columns that a block has taken."""
+        assert block.vectors is not None
+        return Vectors.of(block.vectors, both)
+
     def at_rows(self, rows: Array, coef: Array) -> Array:
         """The centred predictions for these rows, whether or not they have a share."""
         matrix = self.centring(self.X[rows], jnp.ones(len(rows), coef.dtype))
@@ -168,6 +182,9 @@ class Design(NamedTuple):
     def with_vectors(self, by_column: bool) -> "Design":
         matrix = self.centring(self.X, (self.share > 0).astype(self.share.dtype))
         return self._replace(vectors=Vectors.of(matrix.T) if by_column else Vectors.of_rows(matrix))
+
+    def without_vectors(self) -> "Design":
+        return self._replace(stored=self.matrix, vectors=None)
 
     def rounded(self) -> "Design":
         """The same products in float32."""

@@ -55,6 +55,10 @@ class Identity(NamedTuple):
         return True
 
     @property
+    def is_sparse(self) -> bool:
+        return False
+
+    @property
     def prefers_gram(self) -> bool:
         return False
 

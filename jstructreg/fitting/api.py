@@ -44,8 +44,8 @@ def fit(
     """Minimise ``mean(loss(y, X @ coef + intercept + offset)) + lam * penalty(coef)``.
 
     Args:
-        X: (n, p): an array, or a pandas or polars frame. ``None`` is the identity, with no
-            intercept, which approximates the signal y.
+        X: (n, p): an array, a pandas or polars frame, or a SciPy or BCOO sparse matrix.
+            ``None`` is the identity, with no intercept, which approximates the signal y.
         y: (n,), or (n, q) for several responses. It may be NaN where its weight is 0.
         penalty: Such as ``Lasso()``, ``Ridge()`` or ``ElasticNet(0.5)``.
         lam: The penalty's level; with the Lasso, scikit-learn's ``alpha``.

@@ -10,6 +10,9 @@ import numpy as np
 from jax import Array
 
 from jstructreg.backend.arrays import is_traced
+from jstructreg.backend.rules import enforce, finite
+from jstructreg.backend.sparse import Compressed
+from jstructreg.fitting.compress import compressed, is_sparse
 
 Numbers = np.ndarray | Array
 Names = tuple[str, ...]
@@ -38,6 +41,18 @@ def named_array(
 
 def as_array(name: str, values: Any) -> Numbers:
     return named_array(name, values)[0]
+
+
+def as_matrix(X: Any, wanted: Names | None) -> tuple[Any, Names | None]:
+    """``named_array`` for X, which alone may be sparse."""
+    return (compressed(X), None) if is_sparse(X) else named_array("X", X, wanted)
+
+
+def require_finite(X: Any, names: Names | None) -> None:
+    if isinstance(X, Compressed):
+        enforce([finite("X", X.values)._replace(places=(X.rows, X.columns))], names)
+    else:
+        enforce([finite("X", X)], names)
 
 
 def _from_other(name: str, values: Any) -> Numbers:
@@ -122,6 +137,21 @@ def far_origin(array: Numbers, row: int, dtype: np.dtype) -> np.ndarray | None:
     far = np.abs(anchor) / 64 > np.median(np.abs(sample), axis=0)
     far &= np.abs(anchor) != np.clip(np.round(np.abs(anchor)), 1, 64)  # counts and indicators
     return np.where(far, anchor, 0) if far.any() else None
+
+
+def near_origin(X: Any, row: int, dtype: np.dtype) -> tuple[Any, np.ndarray | None]:
+    """X less its ``far_origin``, and that. A sparse X's far columns are among its full ones."""
+    if not isinstance(X, Compressed):
+        origin = far_origin(X, row, dtype)
+        return X if origin is None else X - origin, origin
+    if is_traced(X) or not len(full := np.flatnonzero(np.diff(X.starts) == X.n)):
+        return X, None
+    own = far_origin(X.values[X.starts[full] + np.arange(X.n)[:, None]], row, dtype)
+    if own is None:
+        return X, None
+    origin = np.zeros(len(X.starts))
+    origin[full] = own
+    return X.holding(X.values - origin[X.columns]), origin[:-1]
 
 
 def split(array: Numbers, dtype: np.dtype) -> Array:

@@ -13,7 +13,7 @@ from jstructreg.backend.rules import Rule, enforce, non_negative
 from jstructreg.fitting.convert import as_array, cast
 from jstructreg.fitting.task import Task, shaped
 from jstructreg.solvers.problem import Problem
-from jstructreg.solvers.spectral import Spectrum
+from jstructreg.solvers.spectral import Spectrum, estimated_span
 
 RIDGE_MARGIN = 100
 """Ridge's grid reaches this factor past each end of the spectrum."""
@@ -71,8 +71,10 @@ class Grid(NamedTuple):
         ends = top, jnp.full_like(top, 1e-2 if n < p else 1e-4)
 
         def from_spectrum(_: Any) -> tuple[Array, Array]:
-            spectrum = problem.spectrum or Spectrum.of(design, problem.term)
-            high, low = spectrum.span()
+            if design.is_sparse:
+                high, low = estimated_span(design, problem.term)
+            else:
+                high, low = (problem.spectrum or Spectrum.of(design, problem.term)).span()
             if n < p:  # near interpolation, a smaller lam is lost in the rounding of the residual
                 low = jnp.maximum(low, RIDGE_MARGIN * 4 * epsilon(high) * high)
             step = problem.model.gauge(problem.null).step

@@ -12,7 +12,7 @@ from jstructreg.backend import device
 from jstructreg.backend.batching import Stage, run_stages
 from jstructreg.backend.kernel import fused
 from jstructreg.backend.rules import all_hold
-from jstructreg.design import Design, Identity, shares
+from jstructreg.design import Design, Identity, SparseDesign, shares
 from jstructreg.fitting.estimates import Prepared, Units
 from jstructreg.fitting.posing import pose_any_loss, pose_least_squares, pose_term
 from jstructreg.fitting.task import Columns, Response, Rows, Task
@@ -25,7 +25,7 @@ class _Shared(NamedTuple):
     """What replicates of the response have in common."""
 
     design: Any
-    """A ``Design``, or the ``Identity``."""
+    """A ``Design``, a ``SparseDesign`` or the ``Identity``."""
     valid: Array
     term: Any = None
     bounds: Any = None
@@ -37,7 +37,8 @@ def plan_for(task: Task, n_lams: int) -> Plan:
     shapes = *task.shape, math.prod(task.coef_shape[1:]), n_lams
     restricts = penalty.on(task.shape[1], None, task.dtype).restricts
     kind = penalty.degree, penalty.separable, penalty.convex, restricts
-    plan = Plan(settings.method, *shapes, *kind, settings.identity)
+    entries = task.rows.X.values.size if task.is_sparse else None
+    plan = Plan(settings.method, *shapes, *kind, settings.identity, entries)
     device.require_memory(
         plan.workspace * task.dtype.itemsize // 8,
         "ask for fewer lams, responses or columns at once",
@@ -55,7 +56,7 @@ def run(task: Task, plan: Plan, then: Callable[[Prepared, Any], Any], extra: Any
     def make_design(_: None, rows: Rows, uses: int) -> _Shared:
         if settings.identity:
             return _Shared(Identity(shares(rows.sample_weight, rows.X)), all_hold(rows.rules()))
-        design = Design.of(
+        design = (SparseDesign if task.is_sparse else Design).of(
             *rows,
             intercept=settings.intercept,
             gram=plan.forms_gram(uses),
@@ -89,6 +90,6 @@ def run(task: Task, plan: Plan, then: Callable[[Prepared, Any], Any], extra: Any
         return lambda state, own, uses: fused(partial(function, uses=uses))(state, own)
 
     # A tall design is one long loop over rows, which XLA's own operations share among the cores.
-    first = make_design if plan.n >= 4096 else stage(make_design)
+    first = make_design if plan.n >= 4096 and not task.is_sparse else stage(make_design)
     stages = first, stage(make_term), lambda shared, own, _: respond(shared, own)
     return run_stages(stages, (task.rows, task.columns, (task.response, extra)), plan.workspace)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jstructreg.backend.arrays import is_traced
-from jstructreg.backend.rules import enforce, finite
+from jstructreg.fitting.convert import require_finite
 from jstructreg.fitting.result import summarise
 from jstructreg.fitting.task import Context, Task
 from jstructreg.solvers.certificate import Status
@@ -23,7 +23,7 @@ def report(status: Any, task: Task, context: Context) -> None:
     traced = is_traced(status)
     status = None if traced else np.asarray(status)
     if traced or np.any(status == Status.BAD_INPUT):
-        enforce([finite("X", context.X)], context.names)
+        require_finite(context.X, context.names)
         if not traced:
             raise ValueError(
                 f"the squares of y or X leave the range of {task.dtype}; rescale the data"

@@ -10,13 +10,15 @@ import numpy as np
 from jstructreg.backend.arrays import is_traced, module_of
 from jstructreg.backend.pytrees import as_pytree
 from jstructreg.backend.rules import Rule, enforce, finite, non_negative
+from jstructreg.backend.sparse import Compressed
 from jstructreg.fitting.convert import (
     Names,
     Numbers,
     as_array,
+    as_matrix,
     cast,
     far_origin,
-    named_array,
+    near_origin,
     working_dtype,
 )
 from jstructreg.losses import Loss
@@ -100,6 +102,10 @@ class Task(NamedTuple):
         return self.rows.X.dtype
 
     @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.rows.X, Compressed)
+
+    @property
     def shape(self) -> tuple[int, int]:
         """The design's."""
         n, p = self.rows.X.shape
@@ -117,7 +123,7 @@ class Task(NamedTuple):
 class Context(NamedTuple):
     """What the program does not see, and its result gets back."""
 
-    X: Numbers
+    X: Any
     """As it was given, for naming a bad value."""
     names: Names | None
     used_offset: bool
@@ -152,7 +158,7 @@ def make_task(
         if standardize:
             raise ValueError("X=None has no columns to standardise; pass standardize=False")
         X, intercept = np.zeros((len(y) if y.ndim else 0, 0), bool), False
-    X, own_names = named_array("X", X, names)
+    X, own_names = as_matrix(X, names)
     names = names or own_names
     n, p = _checked_shape(X, y, identity)
     responses = loss.responses(y.shape)
@@ -172,19 +178,21 @@ def make_task(
     used_offset = offset is not None
     if loss.location and isinstance(y, np.ndarray) and isinstance(offset, np.ndarray):
         y, offset = (y.T.astype(float) - offset.T).T, None  # before a cast blurs them
-    X_origin = y_origin = None
+    given, X_origin, y_origin = X, None, None
     intercept = bool(intercept or not (loss.has_intercept or identity))  # centring is then free
     if intercept:
         row = 0 if sample_weight is None or is_traced(sample_weight) else np.argmax(sample_weight)
-        X_origin = far_origin(X, int(row), dtype)
+        X, X_origin = near_origin(X, int(row), dtype)
         y_origin = far_origin(y, int(row), dtype) if loss.location else None
-    context = Context(X, names, used_offset, X_origin, y_origin)
-    X, y = X if X_origin is None else X - X_origin, y if y_origin is None else y - y_origin
+    context = Context(given, names, used_offset, X_origin, y_origin)
+    y = y if y_origin is None else y - y_origin
 
     weights, has_flat = penalty.column_weights(), penalty.may_be_flat()
     has_free = unpenalized is not None or is_traced(weights) or not np.all(np.asarray(weights))
-    exact = exact_method(loss, penalty, bounds is not None, identity, sample_weight is not None)
-    method = _method(solver, exact, iterative_method(loss, penalty, identity), n, p)
+    sparse, weighted = isinstance(X, Compressed), sample_weight is not None
+    exact = exact_method(loss, penalty, bounds is not None, identity, weighted, sparse)
+    fastest = exact and fastest_method(exact, n, p, sparse)
+    method = _method(solver, exact, fastest, iterative_method(loss, penalty, identity))
     method = "homotopy" if exact_supports and method == "hybrid" else method
     task = Task(
         rows._replace(X=cast(X, dtype)),
@@ -244,17 +252,17 @@ def _check_kinds(penalty: Any, loss: Any, **switches: Any) -> None:
             raise TypeError(f"{name} must be True or False, not {value!r}")
 
 
-def _method(solver: str, exact: Method | None, iterative: Method, n: int, p: int) -> Method:
+def _method(solver: str, exact: Method | None, fastest: Method | None, iterative: Method) -> Method:
     if solver == "auto":
-        return iterative if exact is None else fastest_method(exact, n, p)
+        return fastest or iterative
     if solver == "fista":
         return iterative
     if solver != "exact":
         raise ValueError(f"solver must be 'auto', 'fista' or 'exact', not {solver!r}")
     if exact is None:
         raise ValueError(
-            "solver='exact' exists under the squared loss: for the Lasso, for ridge without "
-            "bounds, and for X=None without weights; use 'auto'"
+            "solver='exact' exists under the squared loss: for the Lasso, for ridge on a "
+            "dense X without bounds, and for X=None without weights; use 'auto'"
         )
     return exact
 

@@ -159,6 +159,11 @@ def information_criterion(
     if kind not in KINDS:
         raise ValueError(f"kind must be one of {KINDS}, not {kind!r}")
     task.refuse_weights("an information criterion")
+    if penalty.degree == 2 and task.is_sparse:
+        raise ValueError(
+            "ridge's effective degrees of freedom need an SVD of X, so X must be dense; "
+            "use cross_validate, or pass X.toarray()"
+        )
     if sigma is not None:
         if not loss.quadratic:
             raise ValueError(

@@ -91,7 +91,7 @@ def _as_least_squares(plan: Plan, problem: Problem) -> Problem:
     """Newton's method, which MCP and SCAD need, keeps the response only as its first residual."""
     if plan.method != "newton":
         return problem
-    design = problem.model.design._replace(stored=problem.model.design.matrix, vectors=None)
+    design = problem.model.design.without_vectors()
     response = problem.model.origin.rows.residual / jnp.sqrt(design.share)
     return problem._replace(model=LeastSquares.of(design, response))
 

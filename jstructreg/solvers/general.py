@@ -7,15 +7,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.backend.arrays import epsilon
-from jstructreg.design import Block, Vectors
+from jstructreg.design import Block
 from jstructreg.losses import Loss
+from jstructreg.solvers.least_norm import least_norm_fit
 from jstructreg.solvers.model import Gauge, Point, Progress
 from jstructreg.solvers.multipliers import Multiplier
 from jstructreg.solvers.newton import Habits
 from jstructreg.solvers.proximal_newton import Effort, proximal_step
 from jstructreg.solvers.settling import has_escaped, settle
 from jstructreg.solvers.smooth import RowState, Scales, Smooth
-from jstructreg.solvers.spectral import least_squares
 from jstructreg.solvers.term import Term
 
 MAX_UPDATES = 300
@@ -81,9 +81,7 @@ class General(NamedTuple):
         return self._true(smooth.evaluate(coef, self.design.vectors.times(coef), self.origin.rows))
 
     def on_block(self, block: Block, sizes: tuple[int, ...]) -> "General":
-        design = self.design._replace(
-            vectors=Vectors.of(block.vectors, both=self.origin.coef.ndim > 1)
-        )
+        design = self.design._replace(vectors=self.design.on(block, both=self.origin.coef.ndim > 1))
         base = self.base._replace(design=design, sizes=sizes)
         return General(base, self.kinked, self.origin.on(block))
 
@@ -190,8 +188,8 @@ class General(NamedTuple):
         n, p = self.design.shape
         if p < n or term.bounds is not None or self.design.is_identity:
             return point
-        matrix, response = self.design.matrix, self.design.times(point.coef)
-        return point._replace(coef=least_squares(matrix, term.factor, included, response))
+        response = self.design.times(point.coef)
+        return point._replace(coef=least_norm_fit(self.design, term.factor, included, response))
 
     def mixture(self, first: Point, second: Point, share: Array) -> Point:
         point = jax.tree.map(lambda a, b: a + share * (b - a), first, second)

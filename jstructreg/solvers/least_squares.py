@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jstructreg.backend.arrays import epsilon, rarely
-from jstructreg.design import Block, Vectors
+from jstructreg.design import Block
 from jstructreg.design.products import sparse_dot
 from jstructreg.solvers.fista import fista
+from jstructreg.solvers.least_norm import least_norm_fit
 from jstructreg.solvers.model import Gauge, Point, Product, Progress
-from jstructreg.solvers.spectral import least_squares
 from jstructreg.solvers.term import Term
 from jstructreg.solvers.unpenalised import FREE_ROUNDING, conjugate_gradients
 
@@ -83,7 +83,7 @@ class LeastSquares(NamedTuple):
     def on_block(self, block: Block, sizes: tuple[int, ...]) -> Quadratic:
         if block.gram is not None:
             return Quadratic.of_gram(self.origin.on(block), block.gram)
-        vectors = Vectors.of(block.vectors)
+        vectors = self.design.on(block)
 
         def hessian(coef: Array) -> Array:
             return vectors.correlate(vectors.times(coef, sparse=True))
@@ -93,7 +93,8 @@ class LeastSquares(NamedTuple):
     def from_block(self, block: Block, points: Point) -> Point:
         """Several points of ``on_block``, on all the columns. Only their coefficients are read."""
         coef = block.spread(points.coef, self.design.shape[1])
-        return jax.vmap(self.complete)(coef, block.times(points.coef))
+        fitted = self.design.on(block).times(points.coef.reshape(-1, len(block.columns))).T
+        return jax.vmap(self.complete)(coef, fitted.reshape(*coef.shape[:-1], -1))
 
     def evaluate(self, coef: Array) -> Point:
         """From the residual, which keeps its digits however much the columns cancel."""
@@ -123,9 +124,7 @@ class LeastSquares(NamedTuple):
 
     def unpenalised(self, term: Term, included: Array) -> Point:
         """The fit of least norm on the included columns."""
-        return self.evaluate(
-            least_squares(self.design.matrix, term.factor, included, self.response)
-        )
+        return self.evaluate(least_norm_fit(self.design, term.factor, included, self.response))
 
     def cancels(self, coef: Array) -> Array:
         """Whether any of these is so large that the Gram matrix would lose too many digits."""

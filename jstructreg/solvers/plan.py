@@ -21,7 +21,7 @@ def iterative_method(loss: Loss, penalty: Penalty, identity: bool) -> Method:
 
 
 def exact_method(
-    loss: Loss, penalty: Penalty, bounded: bool, identity: bool, weighted: bool
+    loss: Loss, penalty: Penalty, bounded: bool, identity: bool, weighted: bool, sparse: bool
 ) -> Method | None:
     if not (loss.quadratic and penalty.convex):
         return None
@@ -29,16 +29,16 @@ def exact_method(
         return None if weighted else "prox"
     if penalty.separable and penalty.degree == 1:
         return "homotopy"
-    if penalty.separable and penalty.degree == 2 and not bounded:
+    if penalty.separable and penalty.degree == 2 and not (bounded or sparse):
         return "spectral"
     return None
 
 
-def fastest_method(exact: Method, n: int, p: int) -> Method:
+def fastest_method(exact: Method, n: int, p: int, sparse: bool) -> Method:
     """The exact methods cost the cube of the rank, so FISTA overtakes them on large problems."""
     if exact == "homotopy":
         small = min(n, p) <= (SMALL_GRAM if p <= SMALL_GRAM else 400)
-        return exact if small else "hybrid" if device.on_cpu() else "fista"
+        return exact if small else "hybrid" if device.on_cpu() and not sparse else "fista"
     return exact if exact == "prox" or min(n, p) <= 2048 else "fista"
 
 
@@ -55,6 +55,13 @@ class Plan(NamedTuple):
     restricts: bool = True
     """Whether the penalty allows a working set."""
     identity: bool = False
+    entries: int | None = None
+    """How many a sparse X stores."""
+
+    @property
+    def size(self) -> int:
+        """The entries that a product with X reads."""
+        return self.entries or self.n * self.p
 
     @property
     def is_exact(self) -> bool:
@@ -70,7 +77,9 @@ class Plan(NamedTuple):
         if self.identity:
             return 8 * self.p * self.responses * (4 * self.n_lams + 20)
         rank = 0 if self.method == "newton" else min(self.n, self.p)
-        return 8 * (2 * self.p * (self.n + 2 * self.responses * self.n_lams) + 4 * rank**2)
+        if self.entries:
+            rank = min(rank, self.support_room) if self.is_exact else 0
+        return 8 * (2 * self.size + 4 * self.p * self.responses * self.n_lams + 4 * rank**2)
 
     @property
     def window(self) -> int:
@@ -87,6 +96,8 @@ class Plan(NamedTuple):
         """The size of the working set; 0 for none, where dense products are no dearer."""
         if self.is_iterative and not (self._gains_by_zeros and self.convex):
             return 0
+        if self.entries and self.is_iterative:  # a slot is then only an index
+            return min(self.p, max(self.support_room, self.p // 16))
         return (
             0 if self.method == "newton" and self.p < 3 * self.support_room else self.support_room
         )
@@ -94,6 +105,8 @@ class Plan(NamedTuple):
     @property
     def block_gram(self) -> bool:
         """Whether products on the working set go through its Gram matrix."""
+        if self.entries:
+            return self.is_exact
         return self.method != "newton" and (self.separable or self.slots <= 2 * self.n)
 
     @property
@@ -103,7 +116,7 @@ class Plan(NamedTuple):
         Each costs compilation, and none pays where the products are dwarfed by the rest of a step.
         """
         columns = self.slots or self.p
-        if not self._gains_by_zeros or self.identity or columns * self.n < 30_000:
+        if not self._gains_by_zeros or self.identity or self.entries or columns * self.n < 30_000:
             return ()
         largest = min(columns // 2, self.support_room)
         sizes = (math.ceil(largest / part / 16) * 16 for part in (4, 1.8, 1))
@@ -122,7 +135,7 @@ class Plan(NamedTuple):
             room = 3 * self.n // 2 + 96
         else:
             room = min(2 * self.n, self.n + 2048) + 384
-        affordable = max(4096, math.isqrt(self.n * self.p // 8))
+        affordable = max(4096, math.isqrt(self.size // 8))
         return min(room, affordable, self.p)
 
     @property
@@ -132,7 +145,7 @@ class Plan(NamedTuple):
 
     def forms_gram(self, uses: int) -> bool:
         """Whether the whole Gram matrix repays its cost over ``uses`` paths."""
-        if self.p > max(SMALL_GRAM, 2 * self.n) or self.n_lams == 0:
+        if self.p > max(SMALL_GRAM, 0 if self.entries else 2 * self.n) or self.n_lams == 0:
             return False
         if self.method in ("hybrid", "newton"):
             return False

@@ -6,11 +6,11 @@ from jax import Array, lax
 
 from jstructreg.backend.arrays import rarely
 from jstructreg.solvers.certificate import unpenalised_excess
+from jstructreg.solvers.least_norm import least_norm_fit
 from jstructreg.solvers.model import Point
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.problem import Problem
 from jstructreg.solvers.refine import Start, Stopping, refine
-from jstructreg.solvers.spectral import least_squares
 from jstructreg.solvers.supports import project, support_of
 from jstructreg.solvers.unpenalised import largest_free_pull
 
@@ -47,7 +47,7 @@ def _refit_supports(
             coef, _, _, doubtful = project(problem, plan, pull, supports, pull[None])
 
         def mend(coef: Array) -> Array:
-            return _by_svd(problem, plan, response, supports, coef, doubtful)
+            return _of_least_norm(problem, plan, response, supports, coef, doubtful)
 
         return rarely(jnp.any(doubtful), mend, coef)
 
@@ -77,24 +77,14 @@ def _refit_supports(
     return lax.map(confine, (points, supports, inside))
 
 
-def _by_svd(
+def _of_least_norm(
     problem: Problem, plan: Plan, response: Array, supports: Array, coef: Array, needed: Array
 ) -> Array:
     """Replace the needed entries by solutions of least norm. Equal neighbours share one."""
-    matrix, factor = problem.model.design.matrix, problem.term.factor
-
-    def on_all(support: Array) -> Array:
-        return least_squares(matrix, factor, support, response)
-
-    def on_few(support: Array) -> Array:
-        columns = lax.top_k(support.astype("float32"), plan.support_room)[1]
-        own = least_squares(matrix[:, columns], factor[columns], support[columns], response)
-        return jnp.zeros_like(factor).at[columns].set(own)
+    room = None if plan.degree == 2 else plan.support_room
 
     def solve(support: Array) -> Array:
-        if plan.p <= 2 * plan.support_room or plan.degree == 2:
-            return on_all(support)
-        return lax.cond(jnp.sum(support) <= plan.support_room, on_few, on_all, support)
+        return least_norm_fit(problem.model.design, problem.term.factor, support, response, room)
 
     def visit(last: tuple[Array, Array], own: tuple[Array, Array, Array]) -> tuple[tuple, Array]:
         support, coef, needed = own

@@ -1,6 +1,6 @@
-"""Ridge at every lam, and least squares of minimum norm, from singular value decompositions."""
+"""Ridge at every lam from one singular value decomposition, and the span of its grid."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -9,6 +9,8 @@ from jstructreg.backend.arrays import divide, dot, epsilon, rarely
 from jstructreg.design import Design
 from jstructreg.design.products import gram_of
 from jstructreg.solvers.term import Term
+
+_LANCZOS_STEPS = 128
 
 
 class Factors(NamedTuple):
@@ -66,7 +68,7 @@ class Spectrum(NamedTuple):
 
     @classmethod
     def of(cls, design: Design, term: Term) -> "Spectrum":
-        stretch = term.penalised(term.factor / jnp.sqrt(term.weights())) * (design.norm > 0)
+        stretch = _stretch(design, term)
         matrix, free = design.matrix * stretch, None
         if term.free is not None:
             free = Factors.of(design.matrix * term.free)
@@ -108,19 +110,46 @@ class Spectrum(NamedTuple):
 
     def span(self) -> tuple[Array, Array]:
         """The lams at which ridge halves its strongest and its weakest direction."""
-        values = self.penalised.values
-        values = jnp.where(values[0] > 0, values, 1)
-        return values[0] ** 2, jnp.min(jnp.where(values > 0, values, jnp.inf)) ** 2
+        return _ends(self.penalised.values**2)
 
 
-def least_squares(matrix: Array, factor: Array, included: Array, response: Array) -> Array:
-    """The fit on the included columns for which ``coef / factor`` has the least norm.
+def estimated_span(design: Any, term: Term) -> tuple[Array, Array]:
+    """``Spectrum.span`` from products alone, by Lanczos's method on the smaller Gram matrix.
 
-    The rank is read from the unit columns, so that no column is lost for being small.
+    Past a rank of ``_LANCZOS_STEPS`` the weakest direction is overstated. Unpenalised columns are
+    left out, not projected out.
     """
-    factors = Factors.of(matrix * included)
-    coef = factors.solve(response)
-    kept = factors.values > 0
-    basis = jnp.linalg.qr((included * factor)[:, None] * factors.right)[0] * kept
-    shortest = dot(dot(coef / factor, basis), basis, transposed=True) * factor
-    return jnp.where(included, jnp.where(jnp.sum(kept) < jnp.sum(included), shortest, coef), 0)
+    (n, p), stretch = design.shape, _stretch(design, term)
+    size = jnp.where(jnp.any(stretch > 0), jnp.max(stretch), 1)
+    unit, steps = (stretch / size) ** 2, min(n, p, _LANCZOS_STEPS)
+
+    def gram_times(vector: Array) -> Array:
+        if n < p:
+            return design.times(unit * design.correlate(vector))
+        return unit**0.5 * design.gram_times(unit**0.5 * vector)
+
+    def extend(k: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        basis, small, vector = state
+        before = jnp.linalg.norm(vector)
+        for _ in range(2):
+            vector -= dot(dot(basis, vector), basis)
+        length = jnp.linalg.norm(vector)
+        basis = basis.at[k].set(jnp.where(length > epsilon(unit) * before, vector / length, 0))
+        vector = gram_times(basis[k])
+        return basis, small.at[k].set(dot(basis, vector)), vector
+
+    start = jnp.sin(jnp.arange(1, min(n, p) + 1, dtype=unit.dtype) ** 1.5)
+    empty = jnp.zeros((steps, len(start)), unit.dtype), jnp.zeros((steps, steps), unit.dtype)
+    small = lax.fori_loop(0, steps, extend, (*empty, start))[1]
+    squares = jnp.linalg.eigvalsh(small, symmetrize_input=False)
+    return _ends(size**2 * jnp.where(squares > 64 * epsilon(unit) * squares[-1], squares, 0)[::-1])
+
+
+def _stretch(design: Any, term: Term) -> Array:
+    return term.penalised(term.factor / jnp.sqrt(term.weights())) * (design.norm > 0)
+
+
+def _ends(squares: Array) -> tuple[Array, Array]:
+    """The first and the last of falling values that are not 0."""
+    squares = jnp.where(squares[0] > 0, squares, 1)
+    return squares[0], jnp.min(jnp.where(squares > 0, squares, jnp.inf))

@@ -113,7 +113,7 @@ class _Course(NamedTuple):
         kept = jnp.where(jnp.any(lost), jnp.argmax(lost).astype("int32"), plan.stretch)
 
         # What the homotopy leaves is rounding, which is not worth minutes of steps on all of X.
-        by_homotopy, brief = now.exact & ~crowded, min(max(300, 2**32 // (plan.n * plan.p)), 2**30)
+        by_homotopy, brief = now.exact & ~crowded, min(max(300, 2**32 // plan.size), 2**30)
         mended, solutions = confirm(
             problem.model,
             problem.term,
