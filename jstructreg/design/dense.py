@@ -1,7 +1,9 @@
 """A dense design, with its columns centred, weighted and scaled to unit length."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -180,8 +182,16 @@ class Design(NamedTuple):
         return jnp.sqrt(jnp.sum(values**2))
 
     def with_vectors(self, by_column: bool) -> "Design":
-        matrix = self.centring(self.X, (self.share > 0).astype(self.share.dtype))
-        return self._replace(vectors=Vectors.of(matrix.T) if by_column else Vectors.of_rows(matrix))
+        vectors = self.picked(None)
+        return self._replace(vectors=Vectors.of(vectors.exact.by_row.T) if by_column else vectors)  # type: ignore[union-attr]
+
+    def picked(self, columns: Array | None) -> Vectors:
+        """``vectors`` for these columns, or all, straight from X. The index p gives zeros."""
+        X, centring = self.X, self.centring
+        if columns is not None:
+            take = partial(jnp.take, indices=columns, axis=-1, fill_value=0)
+            X, centring = jax.tree.map(take, (X, centring))
+        return Vectors.of_rows(centring(X, (self.share > 0).astype(self.share.dtype)))
 
     def without_vectors(self) -> "Design":
         return self._replace(stored=self.matrix, vectors=None)

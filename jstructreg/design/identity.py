@@ -74,5 +74,8 @@ class Identity(NamedTuple):
     def at_rows(self, rows: Array, coef: Array) -> Array:
         return coef[..., rows] / self.norm[0]
 
+    def picked(self, columns: None) -> Diagonal:
+        return self.vectors
+
     def reach(self, values: Array) -> Array:
         return jnp.max(jnp.abs(values))

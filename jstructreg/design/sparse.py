@@ -27,7 +27,7 @@ class SparseVectors(NamedTuple):
         Only a column with an entry in every row can lie far from 0, where centring its product
         would lose digits. Its entries are centred instead.
         """
-        centre = jnp.where(_missing(X, (factor != 0).astype(X.dtype)) == 0, mean, 0)
+        centre = jnp.where(missing_weight(X, (factor != 0).astype(X.dtype)) == 0, mean, 0)
         return cls(Entries.of(X, centre, gain), (mean - centre) * gain, factor)
 
     def on(self, columns: Array) -> "SparseVectors":
@@ -53,14 +53,14 @@ class SparseVectors(NamedTuple):
         return jnp.maximum(squares, 1e-6 * (raw + shift**2))
 
 
-def _missing(X: Compressed, weight: Array) -> Array:
+def missing_weight(X: Compressed, weight: Array) -> Array:
     """For each column, the weight of the rows in which it has no entry."""
     return jnp.sum(weight, axis=0) - Entries.of(X).correlate(weight, jnp.ones_like)
 
 
 def sparse_moments(X: Compressed, share: Array, intercept: bool) -> tuple[Array, Array]:
     """``Design``'s ``mean`` and ``norm``, measured from a row that counts for the same reasons."""
-    count, missing = _missing(X, jnp.stack([share > 0, share], axis=1)).T
+    count, missing = missing_weight(X, jnp.stack([share > 0, share], axis=1)).T
     missing = jnp.maximum(missing, 0) * (count > 0)
     mean = jnp.zeros_like(missing)
     if intercept:
@@ -153,8 +153,11 @@ class SparseDesign(NamedTuple):
         return jnp.sqrt(jnp.sum(values**2))
 
     def with_vectors(self, by_column: bool) -> "SparseDesign":
-        counted = (self.share > 0).astype(self.share.dtype)
-        return self._replace(vectors=self.weighted._replace(factor=counted))
+        return self._replace(vectors=self.picked(None))
+
+    def picked(self, columns: Array | None) -> SparseVectors:
+        vectors = self.weighted._replace(factor=(self.share > 0).astype(self.share.dtype))
+        return vectors if columns is None else vectors.on(columns)
 
     def without_vectors(self) -> "SparseDesign":
         return self._replace(vectors=None)

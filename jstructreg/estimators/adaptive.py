@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jstructreg.backend.implicit import differentiable, moving_like
 from jstructreg.backend.rules import Rule, enforce, finite, non_negative
 from jstructreg.estimators.refit import unshrink
 from jstructreg.estimators.scaled import named_level, solve_scaled
 from jstructreg.fitting.convert import as_array
+from jstructreg.fitting.derivatives import Balance
 from jstructreg.fitting.estimates import Estimates, Prepared, flagged, worse
 from jstructreg.fitting.grid import Count, Grid
 from jstructreg.fitting.paths import (
@@ -56,10 +58,15 @@ class EntrywiseLasso(Lasso):
     weights: Array
 
     def strength(self, level: ArrayLike, coef: Array) -> Array:
-        return jnp.where(jnp.isinf(self.weights), jnp.inf, level * self.weights)
+        excluded = jnp.isinf(self.weights)
+        return jnp.where(excluded, jnp.inf, level * jnp.where(excluded, 0, self.weights))
 
     def column_weights(self) -> Array:
         return self.weights.min(axis=-1)
+
+
+def _weights(pilot: Array) -> Array:
+    return jnp.where(pilot == 0, jnp.inf, 1 / jnp.abs(jnp.where(pilot == 0, 1, pilot)))
 
 
 def _lasso(weights: Array) -> Lasso:
@@ -77,9 +84,17 @@ def _positive(lam: Any) -> Rule:
     return Rule("lam", lam, lambda x: x > 0, "be positive when there are several classes")
 
 
+def _weighted(task: Task, weights: Array) -> Task:
+    return task._replace(
+        columns=task.columns._replace(penalty=_lasso(weights)),
+        settings=dataclasses.replace(task.settings, standardize=False),
+    )
+
+
 def _solve(
     plan: Plan, intercept: bool, prepared: Prepared, inputs: _Inputs
 ) -> tuple[Estimates, Array]:
+    """The fits, and the pilot's coefficients."""
     stopping, pilot, pilot_lam, grid, sigma = inputs
     model, scale = prepared.problem.model, prepared.units.scale
     if pilot is None:
@@ -101,20 +116,42 @@ def _solve(
         else:
             variance = jnp.where(sigma >= 0, sigma**2, jnp.nan)
         grid = Grid(Count(1), (variance * math.log(plan.p) / plan.n).astype(coef.dtype)[None])
-    weights = 1 / jnp.abs(coef)
+    weights = _weights(coef)
     if weights.ndim == 2:
         status = flagged(status, _positive(grid.lams).holds(grid.lams))
     term = prepared.problem.term._replace(penalty=_lasso(weights), factor=scale)
     weighted = prepared._replace(problem=Problem.of(model, term, None))
     solved = solve_request(plan, weighted, Request(grid, stopping))
-    return weighted.estimates(solved._replace(status=worse(status, solved.status))), weights
+    return weighted.estimates(solved._replace(status=worse(status, solved.status))), coef
+
+
+def _find(task: Task, inputs: _Inputs) -> tuple[Estimates, Array]:
+    plan = plan_for(task, 1 if inputs.grid is None else inputs.grid.size)
+    return run(task, plan, partial(_solve, plan, task.settings.intercept), inputs)
+
+
+def _follow(task: Task, inputs: _Inputs) -> tuple[Estimates, Array]:
+    found, coef = _find(*lax.stop_gradient((task, inputs)))
+    balance = Balance(task)
+    if inputs.pilot is None:
+        level = lax.stop_gradient(balance.best_intercept(coef))
+        still = jax.tree.map(lambda x: x[None], first(found)._replace(coef=coef, intercept=level))
+        moved = balance.follow(still, still.lam, refitted=True).coef[0]
+    coef = moving_like(coef, moved if inputs.pilot is None else inputs.pilot[0], False, ())
+    if inputs.grid is not None:
+        lams = inputs.grid.lams
+    else:
+        pilot = first(found)._replace(coef=coef, intercept=balance.best_intercept(coef))
+        variance = balance.mean_loss(pilot) if inputs.sigma is None else inputs.sigma**2
+        lams = found.lam * variance / lax.stop_gradient(jnp.where(variance > 0, variance, 1))
+    balance = Balance(_weighted(task, _weights(coef)))
+    return balance.finish(found, balance.follow(found, lams), (task, inputs)), coef
 
 
 @partial(jax.jit, static_argnames="single")
 def _program(task: Task, inputs: _Inputs, single: bool) -> tuple[Estimates, Array]:
-    plan = plan_for(task, 1 if inputs.grid is None else inputs.grid.size)
-    estimates, weights = run(task, plan, partial(_solve, plan, task.settings.intercept), inputs)
-    return first(estimates, single), weights
+    estimates, pilot = differentiable(_find, _follow)(task, inputs)
+    return first(estimates, single), _weights(pilot)
 
 
 def adaptive_lasso(
@@ -192,8 +229,5 @@ def adaptive_lasso(
     inputs = _Inputs(stopping_rule(task, tol, max_steps, EVERY_FIT), given, pilot_lam, grid, sigma)
     estimates, weights = _program(task, inputs, single)
     report(estimates.status, task, context)
-    weighted = task._replace(
-        columns=task.columns._replace(penalty=_lasso(weights)),
-        settings=dataclasses.replace(task.settings, standardize=False),
-    )
-    return Fit.of(estimates, Model.of(weighted, context, polished=True), is_path=not single)
+    model = Model.of(_weighted(task, weights), context, polished=True)
+    return Fit.of(estimates, model, is_path=not single)

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.backend.arrays import choose
+from jstructreg.backend.implicit import differentiable
 from jstructreg.backend.rules import Rule, enforce
 from jstructreg.fitting.convert import as_array, cast
+from jstructreg.fitting.derivatives import Balance
 from jstructreg.fitting.estimates import Estimates, Prepared, Solved, flagged
 from jstructreg.fitting.paths import EVERY_FIT, MAX_STEPS, TOL, first, in_order, stopping_rule
 from jstructreg.fitting.program import plan_for, run
@@ -59,11 +61,24 @@ def _solve(plan: Plan, prepared: Prepared, own: tuple[Array, Stopping]) -> Estim
     return prepared.estimates(Solved(lams, solution, flagged(status, valid)))
 
 
+def _find(task: Task, radii: Array, stopping: Stopping) -> Estimates:
+    plan = plan_for(task, radii.size)
+    return run(task, plan, partial(_solve, plan), (radii, stopping))
+
+
+def _follow(task: Task, radii: Array, stopping: Stopping) -> Estimates:
+    found, balance = _find(*lax.stop_gradient((task, radii, stopping))), Balance(task)
+
+    def overshoot(balance: Balance, fits: Estimates) -> Array:
+        return jax.vmap(lambda fit: balance.charge(fit, 1.0))(fits) - radii
+
+    model = balance.follow(found, balance.level(found, overshoot))
+    return balance.finish(found, model, (task, radii))
+
+
 @partial(jax.jit, static_argnames="single")
 def _program(task: Task, radii: Array, stopping: Stopping, single: bool) -> Estimates:
-    plan = plan_for(task, radii.size)
-    solve = partial(_solve, plan)
-    return first(run(task, plan, solve, (jnp.atleast_1d(radii), stopping)), single)
+    return first(differentiable(_find, _follow)(task, jnp.atleast_1d(radii), stopping), single)
 
 
 def fit_constrained(

@@ -10,8 +10,10 @@ import numpy as np
 from jax import Array, lax
 
 from jstructreg.backend.arrays import choose, dot, epsilon
+from jstructreg.backend.implicit import differentiable, moving_like, not_differentiable
 from jstructreg.backend.rules import Rule, enforce
 from jstructreg.fitting.convert import as_array, cast
+from jstructreg.fitting.derivatives import Balance, usable
 from jstructreg.fitting.estimates import Estimates, Prepared, Solved, flagged, worse
 from jstructreg.fitting.grid import Count, Grid
 from jstructreg.fitting.paths import (
@@ -20,6 +22,7 @@ from jstructreg.fitting.paths import (
     TOL,
     Request,
     first,
+    follow_path,
     in_order,
     solve_request,
     stopping_rule,
@@ -65,7 +68,26 @@ class Repair(NamedTuple):
         coef, intercept = _mixture(refitted[:2], fitted[:2], relax)
         objective = jnp.where(jnp.isnan(refitted.objective), jnp.nan, self.losses[:, index])
         mixture = refitted._replace(coef=coef, intercept=intercept, objective=objective)
-        return choose(relax == 1, fitted, mixture)
+        return choose(relax == 1, fitted._replace(multiplier=mixture.multiplier), mixture)
+
+    def following(self, task: Task, fitted: Estimates, relax: Array) -> "Repair":
+        """With derivatives, from those of the path."""
+        balance, inputs = Balance(task), (task, fitted, relax)
+        if task.columns.penalty.ties and not balance.penalty.polyhedral:
+            not_differentiable(inputs, "a refit of low rank has no derivative")
+        refitted = balance.follow(self.refitted, fitted.lam, refitted=True)
+
+        def losses(relax: Array) -> Array:
+            coef, intercept = _mixture(refitted[:2], usable(fitted)[:2], relax)
+            return jax.vmap(balance.mean_loss)(refitted._replace(coef=coef, intercept=intercept))
+
+        failed = self.refitted.status != Status.CONVERGED
+        return Repair(
+            fitted,
+            balance.finish(self.refitted, refitted, inputs, refitted=True),
+            jnp.broadcast_to(relax, self.relax.shape),
+            moving_like(self.losses, jax.vmap(losses)(relax).T, failed, inputs),
+        )
 
 
 def _mixture(refitted: Any, fitted: Any, relax: Array) -> Any:
@@ -81,7 +103,7 @@ def unshrink(
     points, excess = refit_subspaces(prepared.problem, plan, stopping.unless(~jnp.any(valid)), coef)
     unbounded = jax.vmap(lambda point: prepared.problem.model.gauge(point).unbounded)(points)
     certificate = Certificate(points.loss, jnp.full_like(excess, jnp.nan), excess, unbounded)
-    solution = Solution(points.coef, certificate, solved.solution.n_steps, points.intercept)
+    solution = Solution.at(points, certificate, solved.solution.n_steps)
     return points, Solved(solved.lams, solution, worse(solved.status, solution.status(stopping)))
 
 
@@ -89,16 +111,37 @@ def relax_rule(relax: Any) -> Rule:
     return Rule("relax", relax, lambda x: (x >= 0) & (x <= 1), "lie in [0, 1]")
 
 
-@partial(jax.jit, static_argnames=("polished", "single"))
-def _refit_program(
-    task: Task, given: Estimates, relax: Array, stopping: Stopping, polished: bool, single: bool
-) -> Estimates:
-    eps = max(epsilon(given.coef), epsilon(relax))
-    given = jax.tree.map(lambda x: x.astype(task.dtype) if x.dtype.kind == "f" else x, given)
-    given = jax.tree.map(lambda x: x[None], given) if single else given
+def _repair_path(task: Task, request: Request, relax: Array) -> Repair:
+    plan = plan_for(task, request.grid.size)
+
+    def path(prepared: Prepared, own: tuple[Request, Array]) -> Repair:
+        request, relax = own
+        then = partial(Repair.of, plan, prepared, request.stopping, relax)
+        return solve_request(plan, prepared, request, then)
+
+    return run(task, plan, path, (request, relax))
+
+
+def _follow_repair(task: Task, request: Request, relax: Array) -> Repair:
+    found = _repair_path(*lax.stop_gradient((task, request, relax)))
+    return found.following(task, follow_path(task, request.grid, found.fitted), relax)
+
+
+@jax.jit
+def repair_program(task: Task, request: Request, relax: Array) -> Repair:
+    """A path and its refit."""
+    return differentiable(_repair_path, _follow_repair)(task, request, relax)
+
+
+def _repair_given(
+    polished: bool, eps: float, task: Task, given: Estimates, relax: Array, stopping: Stopping
+) -> tuple[Repair, Estimates]:
+    """The repair of the given fits once they are polished, and they as they apply to these rows."""
     plan = plan_for(task, len(given.lam))
 
-    def repair(prepared: Prepared, own: tuple[Estimates, Array, Stopping]) -> Estimates:
+    def repair(
+        prepared: Prepared, own: tuple[Estimates, Array, Stopping]
+    ) -> tuple[Repair, Estimates]:
         given, relax, stopping = own
         units, zeros = prepared.units, jnp.zeros_like(given.gap)
         at_means = dot(jnp.moveaxis(given.coef, 1, -1), units.X_mean)
@@ -114,10 +157,33 @@ def _refit_program(
             solution = _polish(prepared.problem, given, solution, exact, eps)
         status = flagged(given.status, prepared.valid & relax_rule(relax).holds(relax))
         both = partial(Repair.of, plan, prepared, stopping, relax[None])
-        mixture = in_order(-given.lam, both, Solved(given.lam, solution, status)).relaxed(0)
-        return choose((relax == 1) & (status != Status.BAD_INPUT), given, mixture)
+        return in_order(-given.lam, both, Solved(given.lam, solution, status)), given
 
-    return first(run(task, plan, repair, (given, relax, stopping)), single)
+    return run(task, plan, repair, (given, relax, stopping))
+
+
+def _follow_given(
+    polished: bool, eps: float, task: Task, given: Estimates, relax: Array, stopping: Stopping
+) -> tuple[Repair, Estimates]:
+    found, same = _repair_given(polished, eps, *lax.stop_gradient((task, given, relax, stopping)))
+    if task.settings.method != "newton":
+        given = given._replace(intercept=jax.vmap(Balance(task).best_intercept)(given.coef))
+    fitted, same = (moving_like(fits, given, False, ()) for fits in (found.fitted, same))
+    return found.following(task, fitted, relax[None]), same
+
+
+@partial(jax.jit, static_argnames=("polished", "single"))
+def _refit_program(
+    task: Task, given: Estimates, relax: Array, stopping: Stopping, polished: bool, single: bool
+) -> Estimates:
+    eps = max(epsilon(given.coef), epsilon(relax))
+    given = jax.tree.map(lambda x: x.astype(task.dtype) if x.dtype.kind == "f" else x, given)
+    given = jax.tree.map(lambda x: x[None], given) if single else given
+    forms = (partial(form, polished, eps) for form in (_repair_given, _follow_given))
+    repair, given = differentiable(*forms)(task, given, relax, stopping)
+    mixture = repair.relaxed(0)._replace(multiplier=None)
+    unchanged = (relax == 1) & (repair.fitted.status != Status.BAD_INPUT)
+    return first(choose(unchanged, given, mixture), single)
 
 
 def _polish(
@@ -202,7 +268,7 @@ def refit(
     )
     relax = shaped("relax", relax, task.dtype, ())
     enforce([relax_rule(relax)])
-    given = Estimates(*(getattr(fit, name) for name in Estimates._fields))
+    given = fit._estimates
     given = given._replace(intercept=_intercept_in(context, fit))
     stopping = stopping_rule(task, polish=EVERY_FIT)
     estimates = _refit_program(task, given, relax, stopping, model.polished, not fit._is_path)
@@ -210,8 +276,7 @@ def refit(
     return Fit.of(estimates, Model.of(task, context, model.polished), fit._is_path)
 
 
-@partial(jax.jit, static_argnames="single")
-def _gauss_program(task: Task, request: Request, single: bool) -> Estimates:
+def _find_gauss(task: Task, request: Request) -> Estimates:
     plan = plan_for(task, request.grid.size)
 
     def path(prepared: Prepared, request: Request) -> Estimates:
@@ -220,7 +285,17 @@ def _gauss_program(task: Task, request: Request, single: bool) -> Estimates:
 
         return prepared.estimates(solve_request(plan, prepared, request, then))
 
-    return first(run(task, plan, path, request), single)
+    return run(task, plan, path, request)
+
+
+def _follow_gauss(task: Task, request: Request) -> Estimates:
+    found = _find_gauss(*lax.stop_gradient((task, request)))
+    return follow_path(task, request.grid, found, refitted=True)
+
+
+@partial(jax.jit, static_argnames="single")
+def _gauss_program(task: Task, request: Request, single: bool) -> Estimates:
+    return first(differentiable(_find_gauss, _follow_gauss)(task, request), single)
 
 
 def gauss_lasso(

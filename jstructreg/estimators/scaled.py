@@ -8,12 +8,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from scipy.optimize import brentq
 from scipy.special import ndtr
 
 from jstructreg.backend.arrays import choose, divide, epsilon
+from jstructreg.backend.implicit import differentiable, moving_like
 from jstructreg.backend.rules import enforce, non_negative
+from jstructreg.fitting.derivatives import Balance, usable
 from jstructreg.fitting.estimates import Estimates, Prepared, Solved, flagged
 from jstructreg.fitting.paths import (
     EVERY_FIT,
@@ -126,17 +128,41 @@ def _certify(problem: Problem, level: Level, lam: Array, tol: Array) -> Certific
     return choose(lam > 0, certificate, without_gap._replace(objective=sigma))
 
 
-@partial(jax.jit, static_argnames="may_be_zero")
-def _program(
-    task: Task, lam: Array, stopping: Stopping, may_be_zero: bool
-) -> tuple[Estimates, Array]:
+def _find(may_be_zero: bool, task: Task, lam: Array, stopping: Stopping) -> tuple[Estimates, Array]:
     plan = plan_for(task, 1)
 
     def fit(prepared: Prepared, own: tuple[Array, Stopping]) -> tuple[Estimates, Array]:
         solved, sigma = solve_scaled(plan, prepared, *own, may_be_zero)
-        return first(prepared.estimates(solved)), sigma
+        return prepared.estimates(solved), sigma
 
     return run(task, plan, fit, (lam, stopping))
+
+
+def _follow(
+    may_be_zero: bool, task: Task, lam: Array, stopping: Stopping
+) -> tuple[Estimates, Array]:
+    found, sigma = _find(may_be_zero, *lax.stop_gradient((task, lam, stopping)))
+    ordinary, balance = found._replace(lam=found.lam * sigma), Balance(task)
+
+    def noise(balance: Balance, fits: Estimates) -> Array:
+        return jnp.sqrt(2 * balance.mean_loss(first(fits)))
+
+    level = balance.level(ordinary, lambda balance, fits: fits.lam - lam * noise(balance, fits))
+    model, fixed = balance.follow(ordinary, level), usable(found)
+    objective = noise(balance, fixed) + balance.charge(first(fixed), lam)
+    fits = balance.finish(
+        found, model._replace(lam=lam[None], objective=objective[None]), (task, lam)
+    )
+    return fits, moving_like(sigma, noise(balance, model), found.status[0] != 0, (task, lam))
+
+
+@partial(jax.jit, static_argnames="may_be_zero")
+def _program(
+    task: Task, lam: Array, stopping: Stopping, may_be_zero: bool
+) -> tuple[Estimates, Array]:
+    forms = (partial(form, may_be_zero) for form in (_find, _follow))
+    estimates, sigma = differentiable(*forms)(task, lam, stopping)
+    return first(estimates), sigma
 
 
 def scaled_lasso(

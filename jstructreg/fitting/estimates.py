@@ -14,7 +14,7 @@ from jstructreg.solvers.term import Term
 
 
 class Estimates(NamedTuple):
-    """The arrays of a ``Fit``."""
+    """The arrays of a ``Fit``, in its order."""
 
     coef: Array
     intercept: Array
@@ -24,6 +24,8 @@ class Estimates(NamedTuple):
     status: Array
     n_steps: Array
     df: Array
+    multiplier: Array | None = None
+    """The residual of a kinked loss. Derivatives need it, and a ``Fit`` does not keep it."""
 
 
 class Units(NamedTuple):
@@ -64,7 +66,9 @@ class Units(NamedTuple):
         numbers = [jnp.moveaxis(coef, -1, 1), intercept, *solution.certificate[:2]]
         valid = status != Status.BAD_INPUT
         coef, intercept, objective, gap = (choose(valid, x, jnp.nan) for x in numbers)
-        return Estimates(coef, intercept, lams, objective, gap, status, solution.n_steps, df)
+        multiplier = None if self.loss.smooth else solution.residual
+        rest = status, solution.n_steps, df, multiplier
+        return Estimates(coef, intercept, lams, objective, gap, *rest)
 
 
 class Solved(NamedTuple):

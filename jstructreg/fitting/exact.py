@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jstructreg.backend.arrays import is_traced
+from jstructreg.backend.implicit import not_differentiable
 from jstructreg.backend.rules import enforce, non_negative
 from jstructreg.fitting.convert import as_array, cast
 from jstructreg.fitting.estimates import Estimates, Prepared, Solved, Units, flagged
@@ -27,6 +28,8 @@ from jstructreg.solvers.least_squares import squared_gauge
 from jstructreg.solvers.model import Point
 from jstructreg.solvers.refine import Solution
 from jstructreg.solvers.term import Term
+
+_NO_DERIVATIVE = "exact_path has no derivatives; jsr.path gives the same fits with them"
 
 
 class _Curve(NamedTuple):
@@ -90,7 +93,7 @@ class ExactPath:
 
 @jax.jit
 def _estimates_at(curve: _Curve, lams: Array) -> Estimates:
-    estimates = curve.at(jnp.atleast_1d(lams))
+    estimates = curve.at(jnp.atleast_1d(not_differentiable(lams, _NO_DERIVATIVE)))
     return estimates if lams.ndim else jax.tree.map(lambda x: x[0], estimates)
 
 
@@ -103,6 +106,7 @@ def _program(task: Task, max_knots: int) -> tuple[_Curve, Estimates]:
         )
         return curve, curve.at(curve.knots.lams)
 
+    task = not_differentiable(task, _NO_DERIVATIVE)
     return run(task, plan_for(task, max_knots), trace, None)
 
 

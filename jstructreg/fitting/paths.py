@@ -7,14 +7,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jstructreg.backend.arrays import rarely
+from jstructreg.backend.implicit import differentiable, moving_like, not_differentiable
 from jstructreg.backend.rules import enforce, non_negative
+from jstructreg.fitting.derivatives import Balance
 from jstructreg.fitting.estimates import Estimates, Prepared, Solved, flagged
-from jstructreg.fitting.grid import Grid, require_count
+from jstructreg.fitting.grid import Count, Grid, require_count
 from jstructreg.fitting.program import plan_for, run
 from jstructreg.fitting.task import Task, shaped
+from jstructreg.solvers.certificate import Status
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.refine import Stopping
 from jstructreg.solvers.solve import solve, warm_start
@@ -31,6 +34,9 @@ class Request(NamedTuple):
     grid: Grid
     stopping: Stopping
     init: Any = None
+
+    def polished(self) -> "Request":
+        return self._replace(stopping=self.stopping._replace(polish=jnp.int32(EVERY_FIT)))
 
 
 def stopping_rule(
@@ -93,19 +99,47 @@ def first(tree: Any, single: bool = True) -> Any:
     return jax.tree.map(lambda x: x[0], tree) if single else tree
 
 
-@partial(jax.jit, static_argnames="single")
-def path_program(task: Task, request: Request, single: bool = False) -> Estimates:
+def follow_path(task: Task, grid: Grid, found: Estimates, refitted: bool = False) -> Estimates:
+    """A path that was found on this grid, with its derivatives. A default grid moves as well."""
+    inputs, lams = (task, grid), grid.lams
+    if lams is None:
+        lams = found.lam * _top_ratio(task, first(found))
+        if grid.min_ratio is not None:
+            depth = np.linspace(0, 1, grid.size, dtype=task.dtype)
+            lams *= (grid.min_ratio / lax.stop_gradient(grid.min_ratio)) ** depth
+    balance = Balance(task)
+    return balance.finish(found, balance.follow(found, lams, refitted), inputs, refitted)
+
+
+def _top_ratio(task: Task, null: Estimates) -> Array | float:
+    if task.columns.penalty.degree != 2:
+        return Balance(task).top_ratio(null)
+    # Ridge's grid comes from X's spectrum, and the loss's scale unless that is the squared loss.
+    shaping = task.rows, task.columns, None if task.response.loss.quadratic else task.response
+    not_differentiable(shaping, "ridge's default grid has no derivative; pass lams")
+    return 1.0
+
+
+def _solve_path(task: Task, request: Request) -> Estimates:
     plan = plan_for(task, request.grid.size)
 
     def path(prepared: Prepared, request: Request) -> Estimates:
         return prepared.estimates(solve_request(plan, prepared, request))
 
-    return first(run(task, plan, path, request), single)
+    return run(task, plan, path, request)
 
 
-@jax.jit
-def top_program(task: Task) -> tuple[Array, Array]:
-    """``lambda_max``, and whether the input was valid."""
+def _follow_path(task: Task, request: Request) -> Estimates:
+    found = _solve_path(*lax.stop_gradient((task, request.polished())))
+    return follow_path(task, request.grid, found)
+
+
+@partial(jax.jit, static_argnames="single")
+def path_program(task: Task, request: Request, single: bool = False) -> Estimates:
+    return first(differentiable(_solve_path, _follow_path)(task, request), single)
+
+
+def _find_top(task: Task) -> tuple[Array, Array]:
     plan = plan_for(task, 0)
     plan = plan._replace(method="fista") if plan.method == "spectral" else plan
 
@@ -113,3 +147,17 @@ def top_program(task: Task) -> tuple[Array, Array]:
         return jnp.where(prepared.valid, prepared.problem.top, jnp.nan), prepared.valid
 
     return run(task, plan, top, None)
+
+
+def _follow_top(task: Task) -> tuple[Array, Array]:
+    still = lax.stop_gradient(task)
+    top, valid = _find_top(still)
+    null = first(_solve_path(still, Request(Grid(Count(1), top[None]), stopping_rule(task))))
+    model = top * Balance(task).top_ratio(null)
+    return moving_like(top, model, null.status != Status.CONVERGED, task), valid
+
+
+@jax.jit
+def top_program(task: Task) -> tuple[Array, Array]:
+    """``lambda_max``, and whether the input was valid."""
+    return differentiable(_find_top, _follow_top)(task)

@@ -1,4 +1,4 @@
-"""Pose a task for the solvers: its loss as a model, and its penalty as a term."""
+"""Pose a task for the solvers: X as a design, the loss as a model, the penalty as a term."""
 
 from typing import Any
 
@@ -6,13 +6,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jstructreg.design import Centring
-from jstructreg.fitting.task import Columns, Response, Settings
+from jstructreg.backend.sparse import Compressed
+from jstructreg.design import Centring, Design, Identity, SparseDesign, shares
+from jstructreg.fitting.task import Columns, Response, Rows, Settings
 from jstructreg.penalties import Penalty
 from jstructreg.solvers.general import General
 from jstructreg.solvers.least_squares import LeastSquares
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.term import Term
+
+
+def pose_design(rows: Rows, settings: Settings, *, gram: bool, store: bool) -> Any:
+    if settings.identity:
+        return Identity(shares(rows.sample_weight, rows.X))
+    kind = SparseDesign if isinstance(rows.X, Compressed) else Design
+    return kind.of(*rows, intercept=settings.intercept, gram=gram, store=store)
 
 
 def pose_least_squares(

@@ -12,9 +12,8 @@ from jstructreg.backend import device
 from jstructreg.backend.batching import Stage, run_stages
 from jstructreg.backend.kernel import fused
 from jstructreg.backend.rules import all_hold
-from jstructreg.design import Design, Identity, SparseDesign, shares
 from jstructreg.fitting.estimates import Prepared, Units
-from jstructreg.fitting.posing import pose_any_loss, pose_least_squares, pose_term
+from jstructreg.fitting.posing import pose_any_loss, pose_design, pose_least_squares, pose_term
 from jstructreg.fitting.task import Columns, Response, Rows, Task
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.problem import Problem
@@ -54,15 +53,9 @@ def run(task: Task, plan: Plan, then: Callable[[Prepared, Any], Any], extra: Any
     settings, coef_shape = task.settings, task.coef_shape
 
     def make_design(_: None, rows: Rows, uses: int) -> _Shared:
-        if settings.identity:
-            return _Shared(Identity(shares(rows.sample_weight, rows.X)), all_hold(rows.rules()))
-        design = (SparseDesign if task.is_sparse else Design).of(
-            *rows,
-            intercept=settings.intercept,
-            gram=plan.forms_gram(uses),
-            store=plan.stores_design(uses),
-        )
-        if plan.method == "newton":
+        forms = {"gram": plan.forms_gram(uses), "store": plan.stores_design(uses)}
+        design = pose_design(rows, settings, **forms)
+        if plan.method == "newton" and not settings.identity:
             design = design.with_vectors(by_column=bool(plan.sizes) and not plan.slots)
         return _Shared(design, all_hold(rows.rules()) & jnp.all(jnp.isfinite(design.norm)))
 

@@ -96,10 +96,10 @@ class Fit:
         level = estimates.intercept
         level = level if model.y_origin is None else level + model.y_origin
         if model.X_origin is None:
-            return cls(*estimates._replace(intercept=level), None, model, is_path)
+            return cls(*estimates._replace(intercept=level)[:-1], None, model, is_path)
         coef = jnp.moveaxis(estimates.coef, estimates.lam.ndim, -1)
         intercept = model.loss.identified(level - dot(coef, model.X_origin[0]))
-        return cls(*estimates._replace(intercept=intercept), level, model, is_path)
+        return cls(*estimates._replace(intercept=intercept)[:-1], level, model, is_path)
 
     @property
     def converged(self) -> Array:
@@ -117,6 +117,10 @@ class Fit:
     @property
     def feature_names(self) -> Names | None:
         return self._model.feature_names
+
+    @property
+    def _estimates(self) -> Estimates:
+        return Estimates(*(getattr(self, name) for name in Estimates._fields[:-1]))
 
     def predict(self, X: Any, *, kind: str = "link", offset: Any = None) -> Array:
         """The linear predictor at new rows, of shape (...batch, lams, rows[, q]).
@@ -178,7 +182,7 @@ class Fit:
             if not is_path:  # each entry that is picked gets the model of its path
                 model = jax.tree.map(lambda x: jnp.expand_dims(x, len(index) - 1), model)
                 batch = (*batch, 0 * lams)
-        estimates = Estimates(*(getattr(self, name)[index] for name in Estimates._fields))
+        estimates = jax.tree.map(lambda x: x[index], self._estimates[:-1])
         level, sigma = jax.tree.map(lambda x: x[index], (self._level, self.sigma))
         return Fit(*estimates, level, jax.tree.map(lambda x: x[batch], model), is_path, sigma)
 

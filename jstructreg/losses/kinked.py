@@ -15,6 +15,7 @@ class Kinked(Loss):
     """The largest ``residual * (kink - eta)`` over the residuals between two limits."""
 
     smooth = False
+    additive = True
 
     @abc.abstractmethod
     def limits(self, y: Array) -> tuple[ArrayLike, ArrayLike]:

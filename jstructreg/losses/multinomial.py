@@ -25,6 +25,7 @@ class Multinomial(Loss):
     n_classes: int = dataclasses.field(metadata={"static": True})
 
     may_escape = True
+    additive = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.n_classes, numbers.Integral) or self.n_classes < 2:

@@ -32,6 +32,9 @@ class Penalty(abc.ABC):
     ties: ClassVar[bool] = False
     """Whether its ``subspace`` is more than a choice of coordinates."""
 
+    polyhedral: ClassVar[bool] = False
+    """Whether it is linear on its ``subspace``. If not, derivatives of a fit use its prox's."""
+
     calibrated: ClassVar[bool] = False
     """Whether its weights are quantiles of the noise, so that ``sigma / sqrt(n)`` is its lam."""
 

@@ -130,6 +130,7 @@ class Chain(Penalty):
 
     degree = 1
     ties = True
+    polyhedral = True
 
     def value(self, coef: Array, lam: ArrayLike = 1.0) -> Array:
         values = self.layout.along(coef)
@@ -155,6 +156,3 @@ class Chain(Penalty):
         runs = Runs.of_ties(values, largest(values), cuts)
         on_chain = jnp.arange(len(values), dtype="int32") < self.layout.length
         return Segments(self.layout, runs, on_chain & ~(sparse & (values == 0)))
-
-    def may_be_flat(self) -> bool:
-        return is_traced(self.l1) or bool(self.l1 == 0)

@@ -21,6 +21,7 @@ class Lasso(Separable):
     weights: ArrayLike | None = None
 
     degree = 1
+    polyhedral = True
 
     def value(self, coef: Array, lam: ArrayLike = 1.0) -> Array:
         return jnp.sum(self.rate(lam, coef) * jnp.abs(coef))

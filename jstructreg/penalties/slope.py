@@ -90,6 +90,7 @@ class SortedL1(Penalty):
 
     degree = 1
     ties = True
+    polyhedral = True
 
     def value(self, coef: Array, lam: ArrayLike = 1.0) -> Array:
         sizes = jnp.abs(coef.ravel())

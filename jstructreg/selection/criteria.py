@@ -29,7 +29,7 @@ from jstructreg.fitting.task import Response, Task, make_task, shaped
 from jstructreg.losses import Loss, Squared
 from jstructreg.penalties import Lasso, Penalty
 from jstructreg.selection.freedom import effective_df, predictors
-from jstructreg.selection.result import Selection
+from jstructreg.selection.result import Selection, with_path_derivatives
 from jstructreg.solvers.certificate import Status
 from jstructreg.solvers.plan import Plan
 
@@ -93,6 +93,12 @@ def _noise_of(response: Response) -> Array:
 @partial(jax.jit, static_argnames="kind")
 def _program(
     task: Task, request: Request, sigma: Array | None, kind: str
+) -> tuple[Estimates, Array]:
+    return with_path_derivatives(partial(_scored_path, kind))(task, request, sigma)
+
+
+def _scored_path(
+    kind: str, task: Task, request: Request, sigma: Array | None
 ) -> tuple[Estimates, Array]:
     plan = plan_for(task, request.grid.size)
     if sigma is None and plan.identity and task.response.loss.quadratic:

@@ -1,7 +1,6 @@
 """Choose lam by the error on held-out rows."""
 
 import dataclasses
-from functools import partial
 from typing import Any
 
 import jax
@@ -12,9 +11,9 @@ from jax import Array
 from jstructreg.backend.arrays import choose, is_traced
 from jstructreg.backend.rules import Rule, all_hold, enforce, finite
 from jstructreg.design import shares
-from jstructreg.estimators.refit import Repair, relax_rule
+from jstructreg.estimators.refit import Repair, relax_rule, repair_program
 from jstructreg.fitting.convert import as_array, cast
-from jstructreg.fitting.estimates import Estimates, Prepared, flagged, worse
+from jstructreg.fitting.estimates import Estimates, flagged, worse
 from jstructreg.fitting.grid import Grid
 from jstructreg.fitting.paths import (
     EVERY_FIT,
@@ -22,10 +21,8 @@ from jstructreg.fitting.paths import (
     TOL,
     Request,
     path_program,
-    solve_request,
     stopping_rule,
 )
-from jstructreg.fitting.program import plan_for, run
 from jstructreg.fitting.report import report
 from jstructreg.fitting.result import Fit, Model
 from jstructreg.fitting.task import Response, Task, make_task, shaped
@@ -36,7 +33,6 @@ from jstructreg.selection.held_out import (
     Scores,
     Truth,
     fold_scores,
-    left_out_predictions,
     mixture_statuses,
     mixtures,
 )
@@ -113,7 +109,7 @@ def cross_validate(
     request = Request(Grid.of(task, lams, n_lams, lam_min_ratio), stopping)
     model = Model.of(task, context, polished=relax is not None)
 
-    repair = None if relax is None else _repair_program(task, request, relax)
+    repair = None if relax is None else repair_program(task, request, relax)
     estimates = path_program(task, request) if repair is None else repair.fitted
     if not is_traced(estimates.status) and Status.BAD_INPUT in np.asarray(estimates.status):
         report(estimates.status, task, context)
@@ -123,13 +119,9 @@ def cross_validate(
         scores = _validation_scores(paths, model, context.y_origin, truth, validation, relax)
     else:
         shortcut = task.settings.method == "spectral" and not standardize and relax is None
-        if shortcut and folds.number == n and not request.grid.zeros:
-            scores = truth.by_row(left_out_predictions(task, estimates.lam))
-        else:
-            on_folds = request._replace(
-                grid=request.grid._replace(lams=estimates.lam, min_ratio=None)
-            )
-            scores = fold_scores(task, on_folds, folds, truth, relax)
+        shortcut &= folds.number == n and not request.grid.zeros
+        on_folds = request._replace(grid=request.grid._replace(lams=estimates.lam, min_ratio=None))
+        scores = fold_scores(task, on_folds, folds, truth, relax, bool(shortcut))
 
     grid, grid_se, status = scores.summary()
     estimates, score, score_se, chosen = _tune(estimates, repair, relax, grid, grid_se, status)
@@ -235,18 +227,6 @@ def _validation_rules(truth: Truth, y: Any) -> list[Rule]:
     if truth.metric.is_joint(truth.loss):
         rules += truth.loss.sample_rules(y, counted)
     return [rule._replace(name=f"validation's {rule.name}") for rule in rules]
-
-
-@jax.jit
-def _repair_program(task: Task, request: Request, relax: Array) -> Repair:
-    plan = plan_for(task, request.grid.size)
-
-    def path(prepared: Prepared, own: tuple[Request, Array]) -> Repair:
-        request, relax = own
-        then = partial(Repair.of, plan, prepared, request.stopping, relax)
-        return solve_request(plan, prepared, request, then)
-
-    return run(task, plan, path, (request, relax))
 
 
 @jax.jit

@@ -1,5 +1,6 @@
 """The scores of a path on rows that it was not fitted to."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -8,9 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.backend.arrays import choose, divide, dot
-from jstructreg.estimators.refit import unshrink
-from jstructreg.fitting.estimates import Prepared, Solved
-from jstructreg.fitting.paths import Request, solve_request
+from jstructreg.backend.implicit import differentiable
+from jstructreg.design.raw import Raw
+from jstructreg.estimators.refit import repair_program, unshrink
+from jstructreg.fitting.estimates import Estimates, Prepared, Solved
+from jstructreg.fitting.paths import Request, path_program, solve_request
 from jstructreg.fitting.program import plan_for, run
 from jstructreg.fitting.task import Task
 from jstructreg.losses import Loss
@@ -93,7 +96,9 @@ class Truth(NamedTuple):
             return self.score(row[None], jnp.ones(1, eta.dtype), eta[:, :, None])
 
         score = jax.vmap(one, (0, 2))(jnp.arange(len(self.y)), eta)
-        return Scores(score, self.weight, jnp.zeros((1, *score.shape[1:]), "int32"))
+        return Scores(
+            score, self.weight, jnp.zeros(score.shape, "int32"), jnp.zeros(len(score), bool)
+        )
 
     @jax.jit
     def together(self, eta: Array) -> Scores:
@@ -111,39 +116,91 @@ def mixture_statuses(status: Array, refitted: Array, relax: Array) -> Array:
     return jnp.where(relax[:, None] == 1, status, refitted)
 
 
-@jax.jit
+@partial(jax.jit, static_argnames="by_svd")
 def fold_scores(
-    task: Task, request: Request, folds: Folds, truth: Truth, relax: Array | None
+    task: Task, request: Request, folds: Folds, truth: Truth, relax: Array | None, by_svd: bool
 ) -> Scores:
-    plan = plan_for(on_rows(task, truth.weight), request.grid.size)
-    joint = truth.metric.is_joint(truth.loss)
+    """``by_svd`` is for ridge with a fold for each row."""
+    program = _left_out_scores if by_svd else partial(_each_fold, _score_in_solver)
+    stand_in = partial(_each_fold, _score_of_estimates)
+    return differentiable(program, stand_in)(task, request, folds, truth, relax)
 
-    def score(prepared: Prepared, own: tuple) -> tuple[Array, Array]:
-        """The lams come first in both results, since ``solve_request`` puts them in order."""
-        request, truth, relax, rows, weight = own
-        predict = partial(_predictions, prepared, rows, truth.metric.is_users)
-        judge = partial(truth.added_loss, weight) if joint else partial(truth.score, rows, weight)
 
-        def then(solved: Solved) -> tuple[Array, Array]:
-            if relax is None:
-                return judge(predict(solved)[None]).T, solved.status[:, None]
-            refitted = unshrink(plan, prepared, request.stopping, solved)[1]
-            eta = mixtures(predict(solved), predict(refitted), relax)
-            return judge(eta).T, mixture_statuses(solved.status, refitted.status, relax).T
+class _Judge(NamedTuple):
+    """Scores the predictions for some rows. A joint score takes all, and the training weights."""
 
-        return solve_request(plan, prepared, request, then)
+    truth: Truth
+    rows: Array
+    weight: Array
+    relax: Array | None
 
+    def __call__(self, fitted: tuple, refitted: tuple | None) -> tuple[Array, Array]:
+        """From predictions and statuses to scores and statuses, both (lams, relaxes)."""
+        truth, rows, weight, relax = self
+        eta, status = fitted[0][None], fitted[1][None]
+        if refitted is not None and relax is not None:
+            eta = mixtures(fitted[0], refitted[0], relax)
+            status = mixture_statuses(fitted[1], refitted[1], relax)
+        joint = truth.metric.is_joint(truth.loss)
+        return (
+            truth.added_loss(weight, eta) if joint else truth.score(rows, weight, eta)
+        ).T, status.T
+
+
+def _each_fold(
+    score: Callable, task: Task, request: Request, folds: Folds, truth: Truth, relax: Array | None
+) -> Scores:
     def one(fold: Array) -> Scores:
         rows, own = folds.rows(fold)
         weight, training = truth.weight[rows] * own, truth.weight * (folds.labels != fold)
-        scored = (jnp.arange(plan.n), training) if joint else (rows, weight)
+        joint = truth.metric.is_joint(truth.loss)
+        scored = (jnp.arange(len(training)), training) if joint else (rows, weight)
         part = on_rows(task, training)
-        scores, status = run(part, plan, score, (request, truth, relax, *scored))
+        scores, status = score(part, request, _Judge(truth, *scored, relax))
         barren = is_barren(part)
         scores = jnp.where(barren, jnp.nan, scores.T)
         return Scores(scores, jnp.sum(weight), flagged_if_barren(status.T, barren), barren)
 
     return jax.vmap(one)(jnp.arange(folds.number))
+
+
+def _score_in_solver(task: Task, request: Request, judge: _Judge) -> tuple[Array, Array]:
+    """Each fold's path is scored and forgotten before the next is solved."""
+    plan = plan_for(task, request.grid.size)
+
+    def score(prepared: Prepared, own: tuple[Request, _Judge]) -> tuple[Array, Array]:
+        request, judge = own
+
+        def predict(solved: Solved) -> tuple[Array, Array]:
+            identified = judge.truth.metric.is_users
+            return _predictions(prepared, judge.rows, identified, solved), solved.status
+
+        def then(solved: Solved) -> tuple[Array, Array]:
+            if judge.relax is None:
+                return judge(predict(solved), None)
+            refitted = unshrink(plan, prepared, request.stopping, solved)[1]
+            return judge(predict(solved), predict(refitted))
+
+        return solve_request(plan, prepared, request, then)
+
+    return run(task, plan, score, (request, judge))
+
+
+def _score_of_estimates(task: Task, request: Request, judge: _Judge) -> tuple[Array, Array]:
+    """The same from the paths themselves, which have derivatives."""
+    X = Raw(None if task.settings.identity else task.rows.X)
+
+    def predict(path: Estimates) -> tuple[Array, Array]:
+        eta = jax.vmap(lambda fit: X.times(fit.coef)[judge.rows] + fit.intercept)(path)
+        return eta, path.status
+
+    if judge.relax is None:
+        return judge(predict(path_program(task, request)), None)
+    return judge(*map(predict, repair_program(task, request, judge.relax)[:2]))
+
+
+def _left_out_scores(task: Task, request: Request, _: Folds, truth: Truth, __: None) -> Scores:
+    return truth.by_row(_left_out_predictions(task, request.grid.lams))
 
 
 def _predictions(prepared: Prepared, rows: Array, identified: bool, solved: Solved) -> Array:
@@ -156,8 +213,7 @@ def _predictions(prepared: Prepared, rows: Array, identified: bool, solved: Solv
     return jnp.moveaxis(prepared.problem.model.design.at_rows(rows, coef) + level[..., None], -1, 1)
 
 
-@jax.jit
-def left_out_predictions(task: Task, lams: Array) -> Array:
+def _left_out_predictions(task: Task, lams: Array) -> Array:
     """Ridge's prediction for each row from all the others, by the one SVD: (1, lams, rows[, q])."""
 
     def predict(prepared: Prepared, lams: Array) -> Array:

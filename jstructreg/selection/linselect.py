@@ -29,7 +29,7 @@ from jstructreg.fitting.task import Task, make_task
 from jstructreg.losses import Loss, Squared
 from jstructreg.penalties import Lasso, Penalty
 from jstructreg.selection.groups import count_by_group, group_labels
-from jstructreg.selection.result import Selection
+from jstructreg.selection.result import Selection, with_path_derivatives
 from jstructreg.solvers.certificate import Status
 from jstructreg.solvers.least_squares import LeastSquares
 from jstructreg.solvers.plan import Plan
@@ -126,6 +126,10 @@ def _criterion(plan: Plan, n: int, problem: Problem, solved: Solved, refit: bool
 
 @partial(jax.jit, static_argnames="refit")
 def _program(task: Task, request: Request, refit: bool) -> tuple[Estimates, Array]:
+    return with_path_derivatives(partial(_scored_path, refit), refit)(task, request)
+
+
+def _scored_path(refit: bool, task: Task, request: Request) -> tuple[Estimates, Array]:
     plan = plan_for(task, request.grid.size)
     n = plan.n - task.settings.intercept
 

@@ -1,14 +1,19 @@
 """A path with a score for each lam, and the choice that follows."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jstructreg.backend.arrays import is_traced
+from jstructreg.backend.implicit import differentiable, moving_like
 from jstructreg.fitting.estimates import Estimates
+from jstructreg.fitting.paths import Request, follow_path
 from jstructreg.fitting.result import Fit, Model
+from jstructreg.fitting.task import Task
 from jstructreg.solvers.certificate import Status
 
 
@@ -54,6 +59,17 @@ class Selection:
             isinstance(self.at_boundary, Array) and not is_traced(self) and self.at_boundary.any()
         )
         return f"Selection(best={self.best!r}{', at the boundary of the grid' if edge else ''})"
+
+
+def with_path_derivatives(program: Callable, refitted: bool = False) -> Callable:
+    """For a program from a task and a request to a path and a score, whose derivatives are NaN."""
+
+    def follow(task: Task, request: Request, *more: Any) -> tuple[Estimates, Array]:
+        found, score = program(*lax.stop_gradient((task, request.polished(), *more)))
+        score = moving_like(score, score, True, (task, request, more))
+        return follow_path(task, request.grid, found, refitted), score
+
+    return differentiable(program, follow)
 
 
 def eligible_scores(score: Array, status: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jstructreg.backend.arrays import choose, divide, epsilon
+from jstructreg.backend.implicit import not_differentiable
 from jstructreg.backend.rules import Rule, enforce
 from jstructreg.design import shares
 from jstructreg.fitting.convert import Names
@@ -140,6 +141,8 @@ def _program(
     task: Task, request: Request, key: Array, threshold: Array, limit: _Limit, n_resamples: int
 ) -> tuple[Stability, Array]:
     """The result, and whether a half-sample held nothing to fit."""
+    message = "frequencies of selection have no derivative; pass the data through lax.stop_gradient"
+    task, request = not_differentiable((task, request), message)
     weight, strata = (
         shares(task.rows.sample_weight, task.rows.X),
         task.response.loss.strata(task.response.y),

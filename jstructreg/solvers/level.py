@@ -44,7 +44,7 @@ class Level(NamedTuple):
         model, term, _, null, top = problem
         finite = jnp.minimum(top, jnp.finfo(top.dtype).max ** 0.75)
         certificate = certify(model.gauge, term, null, finite, stopping.tol)
-        solution = Solution(null.coef, certificate, jnp.int32(0), null.intercept)
+        solution = Solution.at(null, certificate, jnp.int32(0))
         return cls(Trend.at_rest(top, null), solution)
 
 
@@ -143,7 +143,7 @@ def _between(problem: Problem, stopping: Stopping, condition: Condition, end: _S
     rows = dual.rows._replace(fitted=point.rows.fitted, intercept=point.intercept)
     point = point._replace(pull=dual.pull, rows=rows)
     certificate = certify(model.gauge, problem.term, point, lam, stopping.tol)
-    solution = Solution(point.coef, certificate, end.n_steps, point.intercept)
+    solution = Solution.at(point, certificate, end.n_steps)
     return Level(Trend.at_rest(lam, point), solution)
 
 

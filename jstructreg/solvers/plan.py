@@ -123,6 +123,14 @@ class Plan(NamedTuple):
         return tuple(size for size in sizes if size >= 32 and size * self.n >= 9000)
 
     @property
+    def rungs(self) -> tuple[int, ...]:
+        """The sizes of the sets of active columns on which derivatives are solved."""
+        if not self.restricts or self.degree == 2 or self.identity:
+            return ()
+        sizes = max(self.support_room // 6, 32), self.support_room
+        return tuple(size for size in sizes if 2 * size <= self.p)
+
+    @property
     def _gains_by_zeros(self) -> bool:
         return self.restricts and self.degree != 2 and device.on_cpu()
 

@@ -56,6 +56,13 @@ class Solution(NamedTuple):
     n_steps: Array
     intercept: Array | None = None
     """On the centred columns; None where centring has removed it."""
+    residual: Array | None = None
+    """None likewise. On a kink it is a multiplier, which the coefficients do not tell."""
+
+    @classmethod
+    def at(cls, point: Point, certificate: Certificate, n_steps: Array) -> "Solution":
+        residual = None if point.rows is None else point.rows.residual
+        return cls(point.coef, certificate, n_steps, point.intercept, residual)
 
     def status(self, stopping: Stopping) -> Array:
         spent = self.n_steps >= stopping.max_steps
@@ -84,7 +91,7 @@ class Round(NamedTuple):
 
     @property
     def solution(self) -> Solution:
-        return Solution(self.point.coef, self.certificate, self.n_steps, self.point.intercept)
+        return Solution.at(self.point, self.certificate, self.n_steps)
 
 
 def refine(model: LossModel, term: Term, stopping: Stopping, lam: Array, start: Start) -> Round:
@@ -199,4 +206,4 @@ def confirm(
     points, certificates, n_steps = rarely(
         jnp.any(pending), mend_all, (points, certificates, n_steps)
     )
-    return points, Solution(points.coef, certificates, n_steps, points.intercept)
+    return points, Solution.at(points, certificates, n_steps)

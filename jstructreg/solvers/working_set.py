@@ -178,7 +178,7 @@ def on_working_set(
 
     zero, null = jnp.int32(0), problem.null
     unknown = Certificate(null.loss, null.loss, null.loss, problem.model.gauge(null).unbounded)
-    like = Solution(null.coef, unknown, zero, null.intercept)
+    like = Solution.at(null, unknown, zero)
     end = course.levels(zero, trend, zero)[-1]
     first = _Progress(
         jax.tree.map(lambda x: jnp.zeros((len(padded), *x.shape), x.dtype), like),
