@@ -1,9 +1,10 @@
-"""A problem of the race, and its judge. NumPy only, since the peers' environment has no JAX."""
+"""A problem of the race, and its judge. NumPy and SciPy only: the peers have no JAX."""
 
 import dataclasses
 from typing import ClassVar
 
 import numpy as np
+from scipy import sparse
 
 from benchmarks.losses import Loss, Squared
 from benchmarks.penalties import Lasso, Penalty
@@ -15,7 +16,7 @@ N_LAMS = 100
 class Case:
     """One design (``None`` is the identity), its responses (replicates, n, ...), and their lams."""
 
-    X: np.ndarray | None
+    X: np.ndarray | sparse.csc_array | None
     Y: np.ndarray
     lams: np.ndarray
     penalty: Penalty = Lasso()
@@ -49,6 +50,8 @@ class Case:
         if self.X is None:
             return coef
         used = np.unique(np.nonzero(coef)[1])
+        if sparse.issparse(self.X):
+            return (self.X[:, used] @ coef[:, used].T).T
         return np.einsum("np,lp...->ln...", self.X[:, used], coef[:, used], optimize=True)
 
 

@@ -76,6 +76,13 @@ def real(
     return with_grid(X, Y, penalty, loss, n_lams)
 
 
+def large_sparse(true: int) -> Case:
+    rng = np.random.default_rng(true)
+    X = data.scattered(rng, 50_000, 200_000, 1e-3)
+    Y = data.responses(rng, X @ data.sparse_coef(rng, X.shape[1], true), SQUARED)
+    return with_grid(X, Y, depth=0.1)
+
+
 def low_rank(n: int, p: int, q: int, n_lams: int) -> Case:
     """``q`` responses whose coefficients have rank 3."""
     rng = np.random.default_rng([n, p])
@@ -130,6 +137,23 @@ SUITES: dict[str, dict[str, Callable[[], Case]]] = {
         "20000x200": partial(simulated, 20_000, 200),
         "200x10000": partial(simulated, 200, 10_000),
         **_SMALL_BATCHES,
+    },
+    "sparse": {
+        "we8there": partial(real, "we8there"),
+        "50000x200000": partial(large_sparse, 10),
+        "50000x200000, 1000 true": partial(large_sparse, 1000),
+    },
+    "gradients": {
+        "100x500": partial(simulated, 100, 500),
+        "100x20000": partial(simulated, 100, 20_000),
+        "1000x5000": partial(simulated, 1000, 5000),
+        "5000x200": partial(simulated, 5000, 200),
+        "100x500 vmap": partial(simulated, 100, 500, replicates=50),
+        "group 200x20000": partial(_grouped, 200, 20_000),
+        "SLOPE 200x2000": partial(simulated, 200, 2000, penalty=Slope(0.1)),
+        "ridge 200x20000": partial(simulated, 200, 20_000, penalty=Ridge()),
+        "logistic 200x20000": partial(simulated, 200, 20_000, loss=Logistic()),
+        "Cox 500x500": partial(simulated, 500, 500, loss=Cox()),
     },
     "structured": {
         "group 100x500 vmap": partial(_grouped, 100, 500, replicates=200),

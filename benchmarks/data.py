@@ -4,18 +4,22 @@ import os
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
 from benchmarks.losses import Cox, Hinge, Huber, Logistic, Loss, Poisson, Quantile
 
 SNR = 3
 
 
-def load(name: str) -> tuple[np.ndarray | None, np.ndarray]:
-    """A public data set's design, with standardised columns, and its response."""
+def load(name: str) -> tuple[np.ndarray | sparse.csc_array | None, np.ndarray]:
+    """A public data set's design and its response. Dense columns are standardised."""
     if "JSTRUCTREG_DATA" not in os.environ:
         raise FileNotFoundError(f"set JSTRUCTREG_DATA to the folder that holds {name}.npz")
     data = np.load(Path(os.environ["JSTRUCTREG_DATA"]) / f"{name}.npz")
     y = data["y"].astype(float)
+    if "indptr" in data:
+        parts = data["data"], data["indices"], data["indptr"]
+        return sparse.csr_array(parts, shape=data["shape"]).tocsc(), y
     if "X" not in data:
         return None, y
     X = np.ascontiguousarray(data["X"], dtype=float)
@@ -27,6 +31,12 @@ def autoregressive(rng: np.random.Generator, n: int, p: int, rho: float = 0.5) -
     for j in range(1, p):
         X[:, j] = rho * X[:, j - 1] + np.sqrt(1 - rho**2) * X[:, j]
     return X
+
+
+def scattered(rng: np.random.Generator, n: int, p: int, density: float) -> sparse.csc_array:
+    count = round(n * p * density)
+    places = (rng.integers(size, size=count, dtype="int32") for size in (n, p))
+    return sparse.csc_array((rng.standard_normal(count), tuple(places)), shape=(n, p))
 
 
 def sparse_coef(rng: np.random.Generator, p: int, runs: int = 10, length: int = 1) -> np.ndarray:

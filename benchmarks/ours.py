@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
+from scipy import sparse
 
 import jstructreg as jsr
 from benchmarks import penalties
@@ -42,6 +43,30 @@ def cross_validate(case: Case) -> Solver:
 
 def default_path(case: Case) -> Solver:
     return _timed(case, lambda X, y, _: jsr.path(X, y))
+
+
+def one_fit(case: Case, by: int | None = None) -> Solver:
+    """Under ``jit``, at a tenth of ``lambda_max``; with the gradient for X, y or lam, ``by`` place."""
+    jax.config.update("jax_enable_x64", True)
+    options = arguments(case)
+    lam = options.pop("lams")[len(case.lams) // 2]
+
+    def error(*data: Any) -> Any:
+        fit = jsr.fit(*data[:2], lam=data[2], **options)
+        return jax.numpy.sum((fit.coef - 1) ** 2), fit
+
+    function = error if by is None else jax.value_and_grad(error, by, has_aux=True)
+    if case.is_batch:
+        function = jax.vmap(function, (None, 0, None))
+    data = jax.device_put((case.X, case.Y if case.is_batch else case.Y[0], lam))
+    compiled = jax.jit(function).lower(*data).compile()
+
+    def solve(_: None) -> Solution:
+        start = time.perf_counter()
+        jax.block_until_ready(compiled(*data))
+        return Solution((time.perf_counter() - start) / len(case.Y))
+
+    return solve
 
 
 def information_criterion(case: Case) -> Solver:
@@ -95,7 +120,7 @@ def _timed(case: Case, estimator: Estimator, dtype: str = "float64", devices: in
     if devices > 1:
         jax.config.update("jax_num_cpu_devices", devices)
     jax.devices()  # starts the backend, whose memory is JAX's own
-    X_bytes = 0 if case.X is None else case.X.nbytes
+    X_bytes = 0 if case.X is None else _size(case.X)
     floor = _memory("VmRSS") - X_bytes
     X = None if case.X is None else case.X.astype(dtype, copy=False)
     # A mesh takes the same number of replicates on each device.
@@ -130,6 +155,10 @@ def _batched(estimator: Estimator, devices: int) -> Estimator:
             batched, mesh=mesh, in_specs=(shared, split, shared), out_specs=split, check_vma=False
         )
     )
+
+
+def _size(X: Any) -> int:
+    return X.data.nbytes + X.indices.nbytes if sparse.issparse(X) else X.nbytes
 
 
 def _memory(field: str) -> float:

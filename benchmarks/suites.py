@@ -156,6 +156,18 @@ SUITES: dict[str, Versus | Relative | Studies | Layers] = {
             (ours("adaptive_lasso"), 1),
         ],
     ),
+    "sparse": Versus(
+        lanes=[Lane(PATH, (1, 1))],
+        peers=[GLMNET, with_gram(GLMNET), DESCENT.variant("sparse", entry="peers.sklearn:sparse")],
+        longest_call=40.0,
+    ),
+    "gradients": Relative(
+        baseline=Contestant("jsr.fit", "ours:one_fit"),
+        targets=[
+            (Contestant(f"gradient for {name}", "ours:one_fit", options={"by": by}), 2)
+            for by, name in enumerate(["X", "y", "lam"])
+        ],
+    ),
     "structured": Versus(lanes=[Lane(PATH, (2, 1))], peers=STRUCTURED_PEERS, longest_call=15.0),
     "others": Versus(lanes=[Lane(PATH, (2, 1))], peers=OTHER_PEERS, longest_call=15.0),
     "studies": Studies(peers=[with_gram(LASSO_CV), CV_GLMNET, with_gram(CV_GLMNET), LASSO_CV]),

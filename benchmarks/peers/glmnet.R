@@ -7,7 +7,7 @@ glmnet.control(fdev = 0, devmax = 1)
 arguments <- commandArgs(trailingOnly = TRUE)
 choices <- setNames(as.list(arguments[1:4]), c("method", "family", "gaussian", "logistic"))
 sizes <- setNames(as.integer(arguments[-(1:4)]),
-                  c("cores", "n", "p", "replicates", "lams", "classes"))
+                  c("cores", "n", "p", "replicates", "lams", "classes", "stored"))
 input <- file("stdin", "rb")
 output <- file("/dev/stdout", "wb", raw = TRUE)
 receive <- function(count) readBin(input, "double", count)
@@ -22,7 +22,11 @@ response <- function(replicate) {
   survival::Surv(pairs[1, ], pairs[2, ])
 }
 
-X <- matrix(receive(sizes["n"] * sizes["p"]), sizes["n"])
+X <- if (sizes["stored"] == 0) matrix(receive(sizes["n"] * sizes["p"]), sizes["n"]) else {
+  parts <- lapply(c(sizes["stored"], sizes["p"] + 1, sizes["stored"]), receive)
+  Matrix::sparseMatrix(i = parts[[1]], p = parts[[2]], x = parts[[3]],
+                       dims = unname(sizes[c("n", "p")]), index1 = FALSE)
+}
 Y <- lapply(seq_len(sizes["replicates"]), response)
 lams <- receive(sizes["lams"])
 folds <- receive(sizes["n"])

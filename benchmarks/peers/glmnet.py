@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
 from benchmarks.case import Case
 from benchmarks.losses import Cox, Logistic, Multinomial, Poisson, Squared
@@ -30,7 +31,9 @@ def path(
     classes = case.loss.constant(case.Y[0]).shape
     command = [Path(sys.prefix) / "bin" / "Rscript", Path(__file__).with_suffix(".R")]
     choices = [function, FAMILIES[type(case.loss)], "covariance" if gram else "naive", newton]
-    sizes = [cores, *case.X.shape, len(case.Y), len(case.lams), math.prod(classes)]
+    X = case.X
+    stored, parts = (X.nnz, (X.indices, X.indptr, X.data)) if sparse.issparse(X) else (0, (X.T,))
+    sizes = [cores, *X.shape, len(case.Y), len(case.lams), math.prod(classes), stored]
     process = subprocess.Popen(
         [*map(str, command + choices + sizes)], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     )
@@ -41,7 +44,7 @@ def path(
         process.stdin.flush()
         return np.frombuffer(process.stdout.read(8 * count), count=count)
 
-    exchange(case.X.T, case.Y, case.lams, case.folds + 1, count=1)  # answers once it is warm
+    exchange(*parts, case.Y, case.lams, case.folds + 1, count=1)  # answers once it is warm
     shape = (len(case.Y), len(case.lams), 1 + case.X.shape[1], *classes)
 
     def solve(tol: float | None) -> Solution:

@@ -30,6 +30,19 @@ def descent(case: Case, gram: bool = False) -> Fitter:
 
 
 @timed
+def sparse(case: Case) -> Fitter:
+    """The means go in as ``Lasso`` passes them, and X is centred implicitly."""
+    means = case.X.mean(axis=0)
+    given = {"X_offset": means, "X_scale": np.ones_like(means), "check_input": False}
+
+    def fit(y: np.ndarray, **accuracy: float) -> np.ndarray:
+        options = uncapped(accuracy, max_iter=MAX_ITER) | given
+        return lasso_path(case.X, y, alphas=case.lams, precompute=False, **options)[1].T
+
+    return with_intercept(case, fit)
+
+
+@timed
 def lars(case: Case, gram: bool = False) -> Fitter:
     n, p = case.X.shape
     matrix = centred_gram(case.X) if gram else centred(case.X)

@@ -26,7 +26,9 @@ def timed(prepare: Callable[..., Fitter]) -> Callable[..., Solver]:
     @functools.wraps(prepare)
     def entry(case: Case, order: str = "F", **options: Any) -> Solver:
         corner = case
-        if case.X is not None:
+        if sparse.issparse(case.X):
+            corner = dataclasses.replace(case, X=case.X[:, :20])
+        elif case.X is not None:
             rows = slice(None, None, max(1, len(case.X) // 50))
             X = np.asarray(case.X[rows, :20], order=order)
             corner = dataclasses.replace(case, X=X, Y=case.Y[:, rows].copy())

@@ -88,7 +88,8 @@ class SparseDesign(NamedTuple):
     def of(
         cls, X: Compressed, sample_weight: Array | None, *, intercept: bool, gram: bool, store: bool
     ) -> "SparseDesign":
-        share = shares(sample_weight, X)
+        # XLA would take seconds to fold the sums of equal shares into constants.
+        share = lax.optimization_barrier(shares(sample_weight, X))
         mean, norm = sparse_moments(X, share, intercept)
         weighted = SparseVectors.of(X, mean, jnp.where(norm == 0, 0, 1 / norm), jnp.sqrt(share))
         design = cls(share, mean, norm, weighted)

@@ -172,7 +172,9 @@ def make_task(
     penalty.check((p, *responses))
 
     rows = Rows(X, sample_weight)
-    columns = Columns(penalty, _mask(unpenalized, p, names), _bounds(bounds, penalty, p, dtype))
+    columns = Columns(
+        penalty, column_mask(unpenalized, p, names), _bounds(bounds, penalty, p, dtype)
+    )
     enforce([*rows.rules(), *columns.rules(), *Response(loss, y, offset).rules(sample_weight)])
 
     used_offset = offset is not None
@@ -267,7 +269,7 @@ def _method(solver: str, exact: Method | None, fastest: Method | None, iterative
     return exact
 
 
-def _mask(unpenalized: Any, p: int, names: Names | None) -> Any:
+def column_mask(unpenalized: Any, p: int, names: Names | None) -> Any:
     """A mask of columns, from a mask, indices or names."""
     if unpenalized is None:
         return None
