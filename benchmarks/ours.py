@@ -46,7 +46,7 @@ def default_path(case: Case) -> Solver:
 
 
 def one_fit(case: Case, by: int | None = None) -> Solver:
-    """Under ``jit``, at a tenth of ``lambda_max``; with the gradient for X, y or lam, ``by`` place."""
+    """Under ``jit``, at the middle lam; with the gradient for X, y or lam, ``by`` place."""
     jax.config.update("jax_enable_x64", True)
     options = arguments(case)
     lam = options.pop("lams")[len(case.lams) // 2]

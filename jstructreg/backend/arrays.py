@@ -94,6 +94,12 @@ def rarely(needed: Array, change: Callable[[Tree], Tree], value: Tree) -> Tree:
     return lax.while_loop(lambda carry: carry[0], once, (needed, value))[1]
 
 
+def zeros_of(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Zeros. Many are hidden from XLA, which would take seconds to fold their sums."""
+    zeros = jnp.zeros(shape, dtype)
+    return lax.optimization_barrier(zeros) if zeros.size > 2**13 else zeros
+
+
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jstructreg.backend.arrays import zeros_of
 from jstructreg.backend.sparse import Compressed, Entries
 from jstructreg.design.block import Block
 from jstructreg.design.dense import scale_of, shares
@@ -88,8 +89,7 @@ class SparseDesign(NamedTuple):
     def of(
         cls, X: Compressed, sample_weight: Array | None, *, intercept: bool, gram: bool, store: bool
     ) -> "SparseDesign":
-        # XLA would take seconds to fold the sums of equal shares into constants.
-        share = lax.optimization_barrier(shares(sample_weight, X))
+        share = shares(sample_weight, X) + zeros_of((len(X),), X.dtype)
         mean, norm = sparse_moments(X, share, intercept)
         weighted = SparseVectors.of(X, mean, jnp.where(norm == 0, 0, 1 / norm), jnp.sqrt(share))
         design = cls(share, mean, norm, weighted)

@@ -46,12 +46,21 @@ def _from_scipy(X: Any) -> Compressed:
     spare = stride - X.nnz % stride
     counts = np.append(np.diff(X.indptr), spare)
     return Compressed(
-        np.pad(X.data[: X.nnz], (0, spare)),
-        np.pad(X.indices[: X.nnz].astype("int32", copy=False), (0, spare)),
+        _padded(X.data[: X.nnz], spare, X.dtype),
+        _padded(X.indices[: X.nnz], spare, np.dtype("int32")),
         np.repeat(np.arange(len(counts), dtype="int32"), counts),
         X.indptr.astype("int32"),
         int(X.shape[0]),
     )
+
+
+def _padded(values: np.ndarray, spare: int, dtype: np.dtype) -> np.ndarray:
+    """Aligned to 64 bytes, which lets JAX's CPU backend use the memory without another copy."""
+    size = (len(values) + spare) * dtype.itemsize
+    memory = np.zeros(size + 64, "uint8")
+    padded = memory[-memory.ctypes.data % 64 :][:size].view(dtype)
+    padded[: len(values)] = values
+    return padded
 
 
 def _from_traced(X: BCOO) -> Compressed:

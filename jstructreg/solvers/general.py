@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.backend.arrays import epsilon
+from jstructreg.backend.arrays import epsilon, zeros_of
 from jstructreg.design import Block
 from jstructreg.losses import Loss
 from jstructreg.solvers.least_norm import least_norm_fit
@@ -62,7 +62,7 @@ class General(NamedTuple):
 
         nothing = jnp.zeros_like(offset)
         rows = RowState(nothing, nothing[0], nothing, zero, zero, zero, zero)
-        coef = jnp.zeros((*offset.shape[1:], design.shape[1]), offset.dtype)
+        coef = zeros_of((*offset.shape[1:], design.shape[1]), offset.dtype)
         rows = rows._replace(residual=risk.residual(base.eta(rows)))
         model = cls(
             scaled(rows), not loss.smooth, Point(coef, coef, zero, rows._replace(residual=nothing))

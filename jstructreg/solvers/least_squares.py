@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jstructreg.backend.arrays import epsilon, rarely
+from jstructreg.backend.arrays import epsilon, rarely, zeros_of
 from jstructreg.design import Block
 from jstructreg.design.products import sparse_dot
 from jstructreg.solvers.fista import fista
@@ -73,7 +73,8 @@ class LeastSquares(NamedTuple):
     @classmethod
     def of(cls, design: Any, response: Array) -> "LeastSquares":
         pull = design.correlate(response)
-        return cls(design, response, Point(jnp.zeros_like(pull), pull, jnp.sum(response**2) / 2))
+        zeros = zeros_of(pull.shape, pull.dtype)
+        return cls(design, response, Point(zeros, pull, jnp.sum(response**2) / 2))
 
     def complete(self, coef: Array, fitted: Array) -> Point:
         """The point whose fitted values are known."""

@@ -148,8 +148,11 @@ class Plan(NamedTuple):
 
     @property
     def stretch(self) -> int:
-        """How many lams are solved on the working set before they are checked on all columns."""
-        return min(self.n_lams, 10)
+        """How many lams are solved on the working set before they are checked on all columns.
+
+        A sparse product with 16 vectors is quicker than one with 10, as its loop vectorises.
+        """
+        return min(self.n_lams, 16 if self.entries else 10)
 
     def forms_gram(self, uses: int) -> bool:
         """Whether the whole Gram matrix repays its cost over ``uses`` paths."""
