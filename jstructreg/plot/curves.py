@@ -46,9 +46,9 @@ def selection_curve(selection: Selection, ax: Axes | None = None, *, relax: Any 
     colour = _curve(ax, lams, score, error, name + " ± one standard error" * (error is not None))
     for k, row in enumerate(_finite(others)[:, order]):
         if not np.array_equal(row, score, equal_nan=True):
-            style = {"color": GREY, "label": "other values of relax"}
-            style = style if relax is None else {"label": f"relax = {np.ravel(relax)[k]:.3g}"}
-            ax.plot(lams, row, linewidth=1, zorder=1.5, **style)
+            label = "other relax" if relax is None else f"relax = {np.ravel(relax)[k]:.3g}"
+            own = GREY if relax is None else None
+            ax.plot(lams, row, color=own, linewidth=1, zorder=1.5, label=label)
     for title, fit, dashes in (("best", selection.best, "--"), ("one SE", selection.one_se, ":")):
         if fit is not None:
             label = f"{title}: lam = {float(fit.lam):.3g}, df = {int(fit.df)}"
@@ -83,7 +83,7 @@ def risk_curve(
     if isinstance(risk, Study):
         ax = _simulated(ax, risk, metric, chosen("estimators", estimators, list(risk.metrics)))
     else:
-        ax = _exact(ax, risk, *chosen("metric", metric, list(_RIDGE_PREFIXES)))
+        ax = _exact(ax, risk, chosen("metric", metric, list(_RIDGE_PREFIXES))[0])
     name_metric(ax.yaxis, metric)
     legend(ax)
     return ax
@@ -113,7 +113,7 @@ def _simulated(ax: Axes | None, study: Study, metric: str, names: list[str]) -> 
         if name in grids:
             lams, order = grids[name]
             _curve(ax, lams, mean[order], 2 * se[order], label)
-            mark_failed(ax, lams[failed(study.status[name]).any(axis=0)[order]])
+            mark_failed(ax, lams[failed(study.status[name]).sum(axis=0)[order] > 0])
         else:
             lams = np.concatenate([lams for lams, _ in grids.values()])
             ends = np.array([np.nanmax(lams), np.nanmin(lams)])

@@ -30,7 +30,7 @@ def study_comparison(
     require("study", study, Study, "risk_study")
     known = list(study.metrics)
     names = chosen("estimators", estimators, known)
-    base = 0.0 if baseline is None else _sample(study, *chosen("baseline", baseline, known), metric)
+    base = 0.0 if baseline is None else _sample(study, baseline, metric)
     samples = {name: _sample(study, name, metric) - base for name in names if name != baseline}
 
     ax = axes(ax)
@@ -57,7 +57,8 @@ def with_failures(study: Study, name: str, space: str = " ") -> str:
 
 def _sample(study: Study, name: str, metric: str) -> np.ndarray:
     """The metric in each replicate, with NaN where the fit failed."""
-    values = np.where(failed(study.status[name]), np.nan, study._values(name, metric))
+    values = study._values(name, metric)
+    values = np.where(failed(study.status[name]), np.nan, values)
     if values.ndim == 1:
         return values
     risk = study._average(name, "prediction_error").mean

@@ -35,7 +35,7 @@ class _Ball(NamedTuple):
     """The functions ``x @ coef`` with ``penalty(coef) <= radius``, for each of the radii."""
 
     penalty: Penalty
-    radius: Array
+    radius: Any
 
     def rules(self) -> list[Rule]:
         return [*self.penalty.rules(), radius_rule(self.radius)]
@@ -179,7 +179,7 @@ def _sees_flat_direction(penalty: Penalty, X: Array) -> Array:
 class _Moments(NamedTuple):
     """Of the draws so far, in units of the first ones, so that no square overflows."""
 
-    count: Array
+    drawn: Array
     unit: Array
     mean: Array
     squares: Array
@@ -193,17 +193,17 @@ def _average(draw: Callable[[Array], Array], key: Array, n_draws: int, chunk: in
     draws = jax.vmap(lambda index: draw(jax.random.fold_in(key, index)), out_axes=-1)
 
     def add(past: _Moments, _: None) -> tuple[_Moments, None]:
-        indices = past.count + jnp.arange(chunk, dtype="uint32")
+        indices = past.drawn + jnp.arange(chunk, dtype="uint32")
         values, counted = draws(indices), indices < n_draws
         infinite = past.infinite | jnp.any(jnp.isinf(values) & counted, axis=-1)
         values = jnp.where(counted & ~jnp.isinf(values), values, 0)
         unit = jnp.where(past.unit == 0, jnp.max(values, axis=-1), past.unit)
-        values, count = divide(values, unit[..., None]), jnp.minimum(past.count + chunk, n_draws)
+        values, count = divide(values, unit[..., None]), jnp.minimum(past.drawn + chunk, n_draws)
         before = jnp.where(counted, values - past.mean[..., None], 0)
         mean = past.mean + jnp.sum(before, axis=-1) / count.astype(values.dtype)
-        own = jnp.sum(before, axis=-1) / (count - past.count).astype(values.dtype)
+        own = jnp.sum(before, axis=-1) / (count - past.drawn).astype(values.dtype)
         spread = jnp.sum(jnp.where(counted, before - own[..., None], 0) ** 2, axis=-1)
-        shift = own * (mean - past.mean) * past.count.astype(values.dtype)
+        shift = own * (mean - past.mean) * past.drawn.astype(values.dtype)
         return _Moments(count, unit, mean, past.squares + spread + shift, infinite), None
 
     zero = jnp.zeros_like(jax.eval_shape(draw, key))
