@@ -17,7 +17,7 @@ __all__ = ["ProximalState", "proximal"]
 class ProximalState(NamedTuple):
     """The number of steps taken, at which the schedules are read."""
 
-    count: Array
+    count: Array  # type: ignore[assignment]
 
 
 def proximal(

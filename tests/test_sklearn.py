@@ -1,5 +1,6 @@
 """The scikit-learn estimators, against scikit-learn's own checks and models."""
 
+import datetime
 import pickle
 
 import jax
@@ -135,6 +136,31 @@ def test_frames(Frame):
         with pytest.raises(TypeError, match="column 'd'"):
             call(Frame(columns | {"d": ["text"] * N}))
     assert not hasattr(model.fit(X, y), "feature_names_in_")
+
+
+def test_numbered_columns_in_another_order():
+    model = PenalizedRegressor().fit(pd.DataFrame(X), y)
+    with pytest.raises(ValueError, match="column '11' where the fit had '0'"):
+        model.predict(pd.DataFrame(X).iloc[:, ::-1])
+
+
+@pytest.mark.parametrize("pair", [(2, 1), (datetime.date(2021, 1, 1), datetime.date(2020, 1, 1))])
+def test_labels_that_are_objects(pair):
+    labels = np.array(pair, object)[(THIRDS > 0).astype(int)]
+    model = PenalizedClassifier(jsr.Ridge(), lam=0.05)
+    expected = np.where(clone(model).fit(X, THIRDS > 0).predict(X), pair[1], pair[0])
+    assert model.fit(X, labels).predict(X).tolist() == expected.tolist()
+    labels[3] = None
+    with pytest.raises(ValueError, match="y holds missing labels"):
+        model.fit(X, labels)
+
+
+@pytest.mark.slow
+def test_a_class_without_weight_is_left_out():
+    weighted = PenalizedClassifier().fit(X, LABELS["three"], sample_weight=THIRDS > 0)
+    dropped = PenalizedClassifier().fit(X[THIRDS > 0], LABELS["three"][THIRDS > 0])
+    assert weighted.classes_.tolist() == ["x", "y"]
+    assert_close(weighted.predict_proba(X), dropped.predict_proba(X), 1e-7)
 
 
 @pytest.mark.slow

@@ -100,7 +100,7 @@ def _from_frame(name: str, frame: nw.DataFrame) -> np.ndarray:
     return np.column_stack([_from_column(name, column) for column in frame.iter_columns()])
 
 
-def _from_column(name: str, column: nw.Series) -> Numbers:
+def _from_column(name: str, column: Any) -> Numbers:
     """A missing value becomes NaN."""
     name, dtype = f"column {column.name!r} of {name}", column.dtype
     if dtype == nw.Object:

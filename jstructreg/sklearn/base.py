@@ -74,8 +74,12 @@ class Penalized(BaseEstimator):
         check_is_fitted(self)
         values, names = _unframed(X)
         values = check_array(values, ensure_all_finite=False, estimator=self, **_FORMATS)
-        if names is None or names != self.fit_.feature_names:
+        own = self.fit_.feature_names
+        if names is None or names != own:
             validate_data(self, values if names is None else X, reset=False, skip_check_array=True)
+            if names and own:  # scikit-learn ignores labels that are not text
+                given, wanted = next((a, b) for a, b in zip(names, own, strict=True) if a != b)
+                raise ValueError(f"X has the column {given!r} where the fit had {wanted!r}")
         _require_finite(values, names)
         return values @ self.coef_.T + self.intercept_
 

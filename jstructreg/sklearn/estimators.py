@@ -14,6 +14,7 @@ from jstructreg.fitting.result import Fit
 from jstructreg.losses import Loss
 from jstructreg.penalties import Penalty
 from jstructreg.selection.cross_validation import cross_validate
+from jstructreg.selection.folds import _codes as label_codes
 from jstructreg.selection.result import Selection
 from jstructreg.sklearn.base import Penalized
 from jstructreg.sklearn.padding import padded
@@ -91,7 +92,7 @@ class _CrossValidated(Penalized):
             raise TypeError(f"one_se must be True or False, not {self.one_se!r}")
 
         def solve(X: Any, coded: Any, penalty: Penalty, **options: Any) -> tuple[Selection, Fit]:
-            labels = np.asarray(y).ravel() if is_classifier(self) else coded
+            labels = label_codes("y", np.ravel(y), len(coded)) if is_classifier(self) else coded
             selection = self._select(X, labels, groups)(X, coded, penalty, **grid, **options)
             chosen: Any = selection.one_se if self.one_se else selection.best
             if is_worth_polishing(X, options["loss"]) and chosen.converged:

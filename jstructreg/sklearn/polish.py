@@ -6,6 +6,7 @@ smaller ``tol`` would get there too, but would flag the sound fits that cannot r
 
 from typing import Any
 
+from jstructreg.backend.rules import enforce, non_negative
 from jstructreg.fitting.grid import Grid
 from jstructreg.fitting.paths import EVERY_FIT, Request, path_program, stopping_rule
 from jstructreg.fitting.report import report
@@ -27,8 +28,8 @@ def polished_fit(
 ) -> Fit:
     """``jsr.fit``, polished as before a refit. ``tol`` still decides whether it has converged."""
     task, context = make_task(X, y, penalty, **options)
-    grid = Grid.of_lam(task, shaped("lam", lam, task.dtype, ()))
-    request = Request(grid, stopping_rule(task, tol, max_steps, EVERY_FIT))
+    enforce([non_negative("lam", lam := shaped("lam", lam, task.dtype, ()))])
+    request = Request(Grid.of_lam(task, lam), stopping_rule(task, tol, max_steps, EVERY_FIT))
     estimates = path_program(task, request, single=True)
     report(estimates.status, task, context)
     return Fit.of(estimates, Model.of(task, context, polished=True), is_path=False)

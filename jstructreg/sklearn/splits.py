@@ -51,13 +51,14 @@ def _one_by_one(
     splits: list[Split], X: Any, y: np.ndarray, penalty: Penalty, metric: Metric, options: dict
 ) -> Selection:
     """Each split is a path with no weight on the other rows, so all share one program."""
-    weight = np.ones(len(y)) if options["sample_weight"] is None else options["sample_weight"]
+    weight, lams = options.pop("sample_weight"), options.pop("lams")
+    weight = np.ones(len(y)) if weight is None else weight
     metric.check(options["loss"], y, weight)
-    whole = path(X, y, penalty, **options | {"sample_weight": weight})
+    whole = path(X, y, penalty, sample_weight=weight, lams=lams, **options)
 
     def scored(train: np.ndarray, test: np.ndarray) -> Scores:
         training = weight * np.bincount(train, minlength=len(y))
-        fits = path(X, y, penalty, **options | {"lams": whole.lam, "sample_weight": training})
+        fits = path(X, y, penalty, sample_weight=training, lams=whole.lam, **options)
         eta = fits.predict(X[test])
         share = jnp.asarray(weight[test] / weight.sum(), eta.dtype)
         total, known = share.sum(), jnp.zeros_like(eta[0])
@@ -68,6 +69,5 @@ def _one_by_one(
     score, score_se, status = (summary[0] for summary in scores.summary())
     if np.isnan(score).all():
         raise ValueError("no split could be scored: the metric is NaN on each")
-    estimates = whole._estimates
-    estimates = estimates._replace(status=worse(whole.status, status))
+    estimates = whole._estimates._replace(status=worse(whole.status, status))
     return Selection.of(estimates, whole._model, score, score_se)

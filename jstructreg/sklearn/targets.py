@@ -12,6 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from jstructreg.fitting.result import Fit
 from jstructreg.losses import Logistic, Loss, Multinomial, Squared
+from jstructreg.selection.folds import _codes as label_codes
 from jstructreg.sklearn.base import Penalized
 
 
@@ -44,9 +45,12 @@ def _has_probabilities(estimator: "Classification") -> bool:
 class Classification(ClassifierMixin, Penalized):
     def _pose(self, y: np.ndarray, weight: np.ndarray | None) -> tuple[Loss, np.ndarray]:
         """A class without weight is left out, as if its rows were."""
-        check_classification_targets(y)
-        self.classes_ = np.unique(y if weight is None else y[weight > 0])
-        count, loss = len(self.classes_), Logistic() if self.loss is None else self.loss
+        codes = label_codes("y", y, len(y))
+        if isinstance(y[0], float | np.floating):  # refuse a continuous y
+            check_classification_targets(y.astype(float))
+        kept = np.unique(codes if weight is None else codes[weight > 0])
+        self.classes_ = y[np.unique(codes, return_index=True)[1][kept]]
+        count, loss = len(kept), Logistic() if self.loss is None else self.loss
         if count < 2:
             raise ValueError(f"y must hold two classes or more, but has one class, {self.classes_}")
         if isinstance(loss, Logistic) and count > 2:
@@ -54,8 +58,8 @@ class Classification(ClassifierMixin, Penalized):
         if isinstance(loss, Multinomial):
             if loss.n_classes != count:
                 raise ValueError(f"y has {count} classes, but loss={loss!r}; leave loss=None")
-            return loss, np.searchsorted(self.classes_, y).astype("float32")
-        is_own = y == self.classes_[1] if count == 2 else y[:, None] == self.classes_
+            return loss, np.searchsorted(kept, codes).astype("float32")
+        is_own = codes == kept[1] if count == 2 else codes[:, None] == kept
         return loss, np.where(is_own, 1, -1).astype("float32")
 
     def _adopt(self, fit: Fit) -> None:

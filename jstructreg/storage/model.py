@@ -68,7 +68,7 @@ def _settings(content: dict, loss: Any, columns: Columns, batch: tuple[int, ...]
     has_flat = any(own.may_be_flat() for own in each)
     has_zero = not all(np.all(np.asarray(own.column_weights())) for own in each)
     bounded, weighted = columns.bounds is not None, content["used_sample_weight"]
-    exact = exact_method(loss, penalty, bounded, identity, weighted)
+    exact = exact_method(loss, penalty, bounded, identity, weighted, sparse=False)
     iterative = iterative_method(loss, penalty, identity)
     return Settings(
         intercept=content["intercept"],
