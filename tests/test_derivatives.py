@@ -200,9 +200,9 @@ def test_a_weight_of_zero_has_its_one_sided_derivative():
         return jsr.fit(X, y, jsr.Lasso(weights[1]), lam=0.1, sample_weight=weights[0]).coef[0]
 
     by_row, by_column = jax.grad(first_coef)(weights)
-    steps = [(1e-7 * np.eye(N)[0], 0), (0, 1e-7 * np.eye(P)[0])]
+    steps = [(1e-5 * np.eye(N)[0], 0), (0, 1e-5 * np.eye(P)[0])]
     ahead = [first_coef((weights[0] + a, weights[1] + b)) - first_coef(weights) for a, b in steps]
-    np.testing.assert_allclose([by_row[0], by_column[0]], np.array(ahead) / 1e-7, 1e-4)
+    np.testing.assert_allclose([by_row[0], by_column[0]], np.array(ahead) / 1e-5, 1e-4)
     assert by_row[1] == 0
 
 

@@ -228,6 +228,6 @@ def adaptive_lasso(
         enforce([_positive(grid.lams)])
     inputs = _Inputs(stopping_rule(task, tol, max_steps, EVERY_FIT), given, pilot_lam, grid, sigma)
     estimates, weights = _program(task, inputs, single)
-    report(estimates.status, task, context)
+    report(estimates, task, context)
     model = Model.of(_weighted(task, weights), context, polished=True)
     return Fit.of(estimates, model, is_path=not single)

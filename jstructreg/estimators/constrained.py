@@ -121,5 +121,5 @@ def fit_constrained(
     estimates = _program(
         task, radii, stopping_rule(task, tol, max_steps, EVERY_FIT), radii.ndim == 0
     )
-    report(estimates.status, task, context)
+    report(estimates, task, context)
     return Fit.of(estimates, Model.of(task, context, polished=True), is_path=radii.ndim == 1)

@@ -272,7 +272,7 @@ def refit(
     given = given._replace(intercept=_intercept_in(context, fit))
     stopping = stopping_rule(task, polish=EVERY_FIT)
     estimates = _refit_program(task, given, relax, stopping, model.polished, not fit._is_path)
-    report(estimates.status, task, context)
+    report(estimates, task, context)
     return Fit.of(estimates, Model.of(task, context, model.polished), fit._is_path)
 
 
@@ -330,5 +330,5 @@ def gauss_lasso(
     single = as_array("lam", lam).ndim == 0
     request = Request(Grid.of_lam(task, lam), stopping_rule(task, tol, max_steps, EVERY_FIT))
     estimates = _gauss_program(task, request, single)
-    report(estimates.status, task, context)
+    report(estimates, task, context)
     return Fit.of(estimates, Model.of(task, context, polished=True), is_path=not single)

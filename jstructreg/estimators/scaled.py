@@ -221,6 +221,6 @@ def scaled_lasso(
     estimates, sigma = _program(
         task, lam, stopping, may_be_zero=not named or task.coef_shape[0] == 1
     )
-    report(estimates.status, task, context)
+    report(estimates, task, context)
     fit = Fit.of(estimates, Model.of(task, context, polished=True), is_path=False)
     return dataclasses.replace(fit, sigma=sigma)

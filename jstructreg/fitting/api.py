@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
 from jstructreg.backend.rules import enforce, finite, non_negative
@@ -20,7 +19,6 @@ from jstructreg.fitting.result import Fit, Model
 from jstructreg.fitting.task import make_task, shaped
 from jstructreg.losses import Loss, Squared
 from jstructreg.penalties import Lasso, Penalty
-from jstructreg.solvers.certificate import Status
 
 
 def fit(
@@ -79,7 +77,7 @@ def fit(
     enforce([non_negative("lam", lam), finite("init", init)])
     request = Request(Grid.of_lam(task, lam), stopping_rule(task, tol, max_steps), init)
     estimates = path_program(task, request, single=True)
-    report(estimates.status, task, context)
+    report(estimates, task, context)
     return Fit.of(estimates, Model.of(task, context), is_path=False)
 
 
@@ -124,7 +122,7 @@ def path(
         Grid.of(task, lams, n_lams, lam_min_ratio), stopping_rule(task, tol, max_steps)
     )
     estimates = path_program(task, request)
-    report(estimates.status, task, context)
+    report(estimates, task, context)
     return Fit.of(estimates, Model.of(task, context), is_path=True)
 
 
@@ -153,6 +151,6 @@ def lambda_max(
         X, y, penalty, loss=loss, intercept=intercept, sample_weight=sample_weight, offset=offset,
         standardize=standardize, unpenalized=unpenalized, bounds=bounds,
     )  # fmt: skip
-    top, valid = top_program(task)
-    report(jnp.where(valid, Status.CONVERGED, Status.BAD_INPUT), task, context)
-    return top
+    top = top_program(task)
+    report(top, task, context)
+    return top.lam

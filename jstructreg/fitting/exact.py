@@ -12,7 +12,7 @@ from jax import Array
 from jstructreg.backend.arrays import is_traced
 from jstructreg.backend.implicit import not_differentiable
 from jstructreg.backend.rules import enforce, non_negative
-from jstructreg.fitting.convert import as_array, cast
+from jstructreg.fitting.convert import Names, as_array, cast
 from jstructreg.fitting.estimates import Estimates, Prepared, Solved, Units, flagged
 from jstructreg.fitting.grid import require_count
 from jstructreg.fitting.paths import TOL
@@ -71,6 +71,10 @@ class ExactPath:
     n_knots: Array
     _curve: _Curve = dataclasses.field(repr=False)
     _model: Model = dataclasses.field(repr=False)
+
+    @property
+    def feature_names(self) -> Names | None:
+        return self._model.feature_names
 
     def at(self, lams: Any) -> Fit:
         """The certified fit at one lam, or the path at several in any order."""
@@ -152,6 +156,6 @@ def exact_path(
         while max_knots is None and curve.knots.found == room and curve.knots.lams[-1] > 0:
             curve, estimates = _program(task, room := 2 * room)
         rows = slice(int(curve.knots.found))
-    report(estimates.status[rows], task, context)
+    report(estimates._replace(status=estimates.status[rows]), task, context)
     knots = jnp.where(curve.valid, curve.knots.lams, jnp.nan)[rows]
     return ExactPath(knots, estimates.coef[rows], curve.knots.found, curve, Model.of(task, context))

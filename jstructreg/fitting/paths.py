@@ -139,25 +139,32 @@ def path_program(task: Task, request: Request, single: bool = False) -> Estimate
     return first(differentiable(_solve_path, _follow_path)(task, request), single)
 
 
-def _find_top(task: Task) -> tuple[Array, Array]:
+class Top(NamedTuple):
+    """``lambda_max``, and whether its input was bad."""
+
+    lam: Array
+    status: Array
+
+
+def _find_top(task: Task) -> Top:
     plan = plan_for(task, 0)
     plan = plan._replace(method="fista") if plan.method == "spectral" else plan
 
-    def top(prepared: Prepared, _: None) -> tuple[Array, Array]:
-        return jnp.where(prepared.valid, prepared.problem.top, jnp.nan), prepared.valid
+    def top(prepared: Prepared, _: None) -> Top:
+        status = flagged(jnp.int32(Status.CONVERGED), prepared.valid)
+        return Top(jnp.where(prepared.valid, prepared.problem.top, jnp.nan), status)
 
     return run(task, plan, top, None)
 
 
-def _follow_top(task: Task) -> tuple[Array, Array]:
+def _follow_top(task: Task) -> Top:
     still = lax.stop_gradient(task)
-    top, valid = _find_top(still)
-    null = first(_solve_path(still, Request(Grid(Count(1), top[None]), stopping_rule(task))))
-    model = top * Balance(task).top_ratio(null)
-    return moving_like(top, model, null.status != Status.CONVERGED, task), valid
+    top = _find_top(still)
+    null = first(_solve_path(still, Request(Grid(Count(1), top.lam[None]), stopping_rule(task))))
+    model = top._replace(lam=top.lam * Balance(task).top_ratio(null))
+    return moving_like(top, model, null.status != Status.CONVERGED, task)
 
 
 @jax.jit
-def top_program(task: Task) -> tuple[Array, Array]:
-    """``lambda_max``, and whether the input was valid."""
+def top_program(task: Task) -> Top:
     return differentiable(_find_top, _follow_top)(task)

@@ -18,10 +18,13 @@ class ConvergenceWarning(UserWarning):
     """Some fits of a plain call did not meet their certificate."""
 
 
-def report(status: Any, task: Task, context: Context) -> None:
-    """The program has already read all of X, so only a failure sends the host through it."""
-    traced = is_traced(status)
-    status = None if traced else np.asarray(status)
+def report(found: Any, task: Task, context: Context) -> None:
+    """The program has already read all of X, so only a failure sends the host through it.
+
+    ``found`` is a pytree with a ``status``, which alone is not traced under ``jax.grad``.
+    """
+    traced = is_traced(found)
+    status = None if traced else np.asarray(found.status)
     if traced or np.any(status == Status.BAD_INPUT):
         require_finite(context.X, context.names)
         if not traced:

@@ -51,7 +51,7 @@ class Model:
             None if context.X_origin is None else split(context.X_origin, task.dtype),
             None if context.y_origin is None else jnp.asarray(context.y_origin, task.dtype),
             context.names,
-            task.settings,
+            task.settings.remembered(),
             task.rows.sample_weight is not None,
             context.used_offset,
             polished or task.settings.method in ("homotopy", "spectral", "prox"),

@@ -18,6 +18,7 @@ from jstructreg.fitting.convert import (
     as_matrix,
     cast,
     far_origin,
+    named_array,
     near_origin,
     working_dtype,
 )
@@ -90,6 +91,10 @@ class Settings:
     """The same for any other direction."""
     identity: bool
 
+    def remembered(self) -> "Settings":
+        """As a result keeps them, so that the fits of different solvers are the same pytree."""
+        return dataclasses.replace(self, method="fista")
+
 
 class Task(NamedTuple):
     rows: Rows
@@ -153,7 +158,7 @@ def make_task(
     ``exact_supports`` prefers the homotopy to a FISTA that would have to go so far.
     """
     _check_kinds(penalty, loss, intercept=intercept, standardize=standardize)
-    y, identity = as_array("y", y), X is None
+    (y, y_names), identity = named_array("y", y), X is None
     if identity:
         if standardize:
             raise ValueError("X=None has no columns to standardise; pass standardize=False")
@@ -175,7 +180,8 @@ def make_task(
     columns = Columns(
         penalty, column_mask(unpenalized, p, names), _bounds(bounds, penalty, p, dtype)
     )
-    enforce([*rows.rules(), *columns.rules(), *Response(loss, y, offset).rules(sample_weight)])
+    enforce([*rows.rules(), *columns.rules()])
+    enforce(Response(loss, y, offset).rules(sample_weight), y_names)
 
     used_offset = offset is not None
     if loss.location and isinstance(y, np.ndarray) and isinstance(offset, np.ndarray):

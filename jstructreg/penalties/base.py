@@ -89,6 +89,13 @@ class Penalty(abc.ABC):
         """The directions that keep the structure of ``coef``: its zeros, its ties or its rank."""
         return Coordinates(coef != 0)
 
+    def tangents(self, coef: Array) -> Subspace | None:
+        """If the structure can turn, all the directions that keep it to first order.
+
+        They keep rounding out of a fit's derivatives.
+        """
+        return None
+
     def majorant(self, coef: Array, lam: ArrayLike) -> "Penalty":
         """A convex penalty that, up to a constant, lies above this one and meets it at ``coef``."""
         return self

@@ -72,6 +72,9 @@ class SingularValueSum(Penalty):
             rank * (self.rows + coef.shape[1] - rank),
         )
 
+    def tangents(self, coef: Array) -> "SameRank":
+        return SameRank(*self.subspace(coef))
+
 
 class LowRank(NamedTuple):
     """The matrices with given column and row spaces, by orthonormal bases padded with zeros."""
@@ -90,6 +93,14 @@ class LowRank(NamedTuple):
 
     def snap(self, coef: Array) -> Array:
         return coef
+
+
+class SameRank(LowRank):
+    """The tangents to the matrices of that rank."""
+
+    def project(self, direction: Array) -> Array:
+        outside = direction - dot(self.left, dot(self.left.T, direction))
+        return direction - outside + dot(dot(outside, self.right), self.right, transposed=True)
 
 
 @jax.custom_jvp

@@ -24,8 +24,10 @@ def fitted_signal(
     """The fitted mean of one fit, or of several by name, at each row of X.
 
     Args:
-        X, offset: As in ``predict``. A fit with ``X=None`` needs neither, and is drawn in steps.
-        y, truth: The data, as dots, and the true mean, as a dashed line; one value a row.
+        X: As in ``predict``. A fit with ``X=None`` needs none, and is drawn in steps.
+        offset: As in ``predict``.
+        y: The data, drawn as dots; one value a row.
+        truth: The true mean, drawn as a dashed line.
         positions: Each row's place along the axis, in any order; by default, its index.
     """
     named = fits if isinstance(fits, Mapping) else {"fit": fits}

@@ -185,5 +185,5 @@ def information_criterion(
     stopping = stopping_rule(task, tol, max_steps, polish)
     request = Request(Grid.of(task, lams, n_lams, lam_min_ratio), stopping)
     estimates, score = _program(task, request, sigma, kind)
-    report(estimates.status, task, context)
+    report(estimates, task, context)
     return Selection.of(estimates, Model.of(task, context), score)

@@ -111,8 +111,8 @@ def cross_validate(
 
     repair = None if relax is None else repair_program(task, request, relax)
     estimates = path_program(task, request) if repair is None else repair.fitted
-    if not is_traced(estimates.status) and Status.BAD_INPUT in np.asarray(estimates.status):
-        report(estimates.status, task, context)
+    if not is_traced(estimates) and Status.BAD_INPUT in np.asarray(estimates.status):
+        report(estimates, task, context)
 
     if validation is not None:
         paths = [estimates] if repair is None else [estimates, repair.refitted]
@@ -130,7 +130,7 @@ def cross_validate(
             "no fold could be scored: the metric is NaN on each, or its fit has no data"
         )
     remedy = "Give folds that share them out, or more data."
-    report_resampled(estimates.status, scores.barren, task, context, remedy)
+    report_resampled(estimates, scores.barren, task, context, remedy)
     selection = Selection.of(estimates, model, score, score_se)
     return (
         selection

@@ -214,5 +214,5 @@ def linselect(
     stopping = stopping_rule(task, tol, max_steps, EVERY_FIT)
     request = Request(Grid.of(task, lams, n_lams, lam_min_ratio), stopping)
     estimates, score = _program(task, request, bool(refit))
-    report(estimates.status, task, context)
+    report(estimates, task, context)
     return Selection.of(estimates, Model.of(task, context, polished=True), score)

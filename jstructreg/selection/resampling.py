@@ -45,10 +45,14 @@ def worst(status: Array) -> Array:
     return flagged(jnp.max(status, axis=0), jnp.all(status != Status.BAD_INPUT, axis=0))
 
 
-def report_resampled(status: Any, barren: Any, task: Task, context: Context, remedy: str) -> None:
+def report_resampled(found: Any, barren: Any, task: Task, context: Context, remedy: str) -> None:
     """``report``, but with the true reason if some of the rows held nothing to fit."""
-    if is_traced((status, barren)) or not np.any(barren) or Status.BAD_INPUT in np.asarray(status):
-        report(status, task, context)
+    if (
+        is_traced((found, barren))
+        or not np.any(barren)
+        or Status.BAD_INPUT in np.asarray(found.status)
+    ):
+        report(found, task, context)
         return
     message = (
         "Every lam is flagged UNBOUNDED, because one of the fits had no event, or no count above "

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jstructreg.backend.arrays import is_traced
 from jstructreg.backend.implicit import differentiable, moving_like
+from jstructreg.fitting.convert import Names
 from jstructreg.fitting.estimates import Estimates
 from jstructreg.fitting.paths import Request, follow_path
 from jstructreg.fitting.result import Fit, Model
@@ -53,6 +54,10 @@ class Selection:
         one_se = None if cautious is None else Fit.of(cautious, model, is_path=False)
         fits = Fit.of(estimates, model, is_path=True), Fit.of(best, model, is_path=False)
         return cls(fits[0], score, index, fits[1], at_boundary, score_se, one_se)
+
+    @property
+    def feature_names(self) -> Names | None:
+        return self.path.feature_names
 
     def __repr__(self) -> str:
         edge = (

@@ -255,5 +255,5 @@ def stability_selection(
         Grid.of(task, lams, n_lams, lam_min_ratio), stopping_rule(task, tol, max_steps)
     )
     found, barren = _program(task, request, checked_key(key), threshold, limit, n_resamples)
-    report_resampled(found.status, barren, task, context, "The data are too few to halve.")
+    report_resampled(found, barren, task, context, "The data are too few to halve.")
     return dataclasses.replace(found, feature_names=context.names)

@@ -31,5 +31,5 @@ def polished_fit(
     enforce([non_negative("lam", lam := shaped("lam", lam, task.dtype, ()))])
     request = Request(Grid.of_lam(task, lam), stopping_rule(task, tol, max_steps, EVERY_FIT))
     estimates = path_program(task, request, single=True)
-    report(estimates.status, task, context)
+    report(estimates, task, context)
     return Fit.of(estimates, Model.of(task, context, polished=True), is_path=False)

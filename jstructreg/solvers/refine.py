@@ -32,11 +32,12 @@ class Stopping(NamedTuple):
     def unless(self, pointless: Array) -> "Stopping":
         return self._replace(max_steps=jnp.where(pointless, 0, self.max_steps))
 
+    def polishes(self, coef: Array) -> Array | bool:
+        return self.polish is not None and jnp.sum(coef != 0) <= self.polish
+
     def accuracy(self, coef: Array) -> Array:
         """The optimality residual to aim for, relative to lam, near these coefficients."""
-        if self.polish is None:
-            return self.tol
-        return jnp.where(jnp.sum(coef != 0) <= self.polish, jnp.minimum(self.tol, POLISH), self.tol)
+        return jnp.where(self.polishes(coef), jnp.minimum(self.tol, POLISH), self.tol)
 
 
 class Start(NamedTuple):
@@ -116,7 +117,9 @@ def refine(model: LossModel, term: Term, stopping: Stopping, lam: Array, start: 
         gained = (excess < 0.9 * now.best) | (falling & ~stuck)
         stalls = jnp.where(gained, 0, now.stalls + 1 + PATIENCE * stuck)
         off_kink = model.gauge(end.point).off_kink(certificate.objective, aim) > 1
-        unpolished = (aim < tol) & ((end.n_steps > 1) | (level > lam) | off_kink)
+        unpolished = stopping.polishes(start.point.coef) & (
+            (end.n_steps > 1) | (level > lam) | off_kink
+        )
         unfinished = (excess > 1) | unpolished | jnp.logical_not(end.final)
         return Round(
             end.point,

@@ -94,11 +94,12 @@ class Elastic(NamedTuple):
             lengths = jnp.maximum(lengths, 1.5 / term.factor)
         unit, balanced = term.balanced(lengths)
         coef = rest.coef / unit
-        if refitted or term.penalty.polyhedral:
-            slide = balanced.directions(coef).project
-        else:
-            point = coef + unit * vectors.correlate(rest.residual)
-            slide = jax.linearize(partial(balanced.prox, step=1.0, lam=rest.lam), point)[1]
+        flat, bend = refitted or term.penalty.polyhedral, None
+        along = balanced.directions(coef) if flat else balanced.tangents(coef)
+        if not flat:
+            pull = unit * vectors.correlate(rest.residual)
+            point = coef + jnp.where(coef == 0, 0.999, 1) * pull  # a zero on its threshold stays
+            bend = jax.linearize(partial(balanced.prox, step=1.0, lam=rest.lam), point)[1]
         if term.bounds is not None:
             used &= (rest.coef > term.bounds[0]) & (rest.coef < term.bounds[1])
         unit = jnp.append(jnp.broadcast_to(unit, lengths.shape), 1 / length)
@@ -106,9 +107,12 @@ class Elastic(NamedTuple):
         def join(coef: Array, level: Array) -> Array:
             return jnp.concatenate([coef, level[..., None]], axis=-1)
 
+        def project(move: Array) -> Array:
+            own = jnp.where(used, move[..., :-1], 0)
+            return join(own if along is None else along.project(own), move[..., -1] * intercept)
+
         def jacobian(move: Array) -> Array:
-            slid = slide(jnp.where(used, move[..., :-1], 0))
-            return join(jnp.where(used, slid, 0), move[..., -1] * intercept)
+            return move if bend is None else join(used * bend(move[..., :-1]), move[..., -1])
 
         def times(move: Array) -> Array:
             return vectors.times((unit * move)[..., :-1]) + (unit * move)[..., -1]
@@ -117,13 +121,16 @@ class Elastic(NamedTuple):
             return unit * join(vectors.correlate(values), jnp.sum(values, axis=0))
 
         most = 100 + 10 * (count + 1) * push.intercept.size
-        inverse = partial(_search, jacobian, lambda x: correlate(curvature.times(times(x))), most)
+        inverse = partial(
+            _search, project, jacobian, lambda x: correlate(curvature.times(times(x))), most
+        )
         force, residual = unit * join(push.coef, push.intercept), None
         if push.residual is not None:
             held = curvature.times(jnp.ones_like(rest.eta)) > 0
             root = held * jnp.sqrt(by_row(self.design.share, held))
             residual = root * _search(
                 lambda x: held * x,
+                lambda same: same,
                 lambda x: root * times(inverse(correlate(root * x))),
                 most,
                 -root * (push.residual + times(inverse(force))),
@@ -146,8 +153,14 @@ class _Search(NamedTuple):
     n_steps: Array
 
 
-def _search(jacobian: Product, hessian: Product, most: Array, push: Array) -> Array:
-    """Conjugate gradients, with J for the preconditioner. NaN if there is no solution."""
+def _search(
+    project: Product, jacobian: Product, hessian: Product, most: Array, push: Array
+) -> Array:
+    """Conjugate gradients, with J for the preconditioner. NaN if there is no solution.
+
+    What ``project`` removes J would too, but only after its rounding had stalled the search.
+    """
+    push = project(push)
     first, eps = jacobian(push), epsilon(push)
     scale = jnp.max(jnp.abs(first))
     push, first = (x / jnp.where(scale > 0, scale, 1) for x in (push, first))
@@ -156,7 +169,7 @@ def _search(jacobian: Product, hessian: Product, most: Array, push: Array) -> Ar
     def advance(now: _Search) -> _Search:
         bent = now.source - now.direction + hessian(now.direction)
         step = now.size / jnp.sum(now.direction * bent)
-        move, residual = now.move + step * now.direction, now.residual - step * bent
+        move, residual = now.move + step * now.direction, project(now.residual - step * bent)
         slid = jacobian(residual)
         size, error = jnp.sum(residual * slid), jnp.max(jnp.abs(slid))
         inertia = size / now.size

@@ -103,6 +103,10 @@ class Term(NamedTuple):
         own = self.flat if anchor is None else self.penalty.subspace(self._charged(anchor))
         return Directions(self.free, own)
 
+    def tangents(self, coef: Array) -> Directions | None:
+        own = self.penalty.tangents(self._charged(coef))
+        return None if own is None else Directions(self.free, own)
+
     def snapped(self, coef: Array) -> tuple[Array, Array]:
         """``coef / factor`` with exact ties, and the dimension of its active subspace."""
         if not self.penalty.ties:

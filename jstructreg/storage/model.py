@@ -8,7 +8,6 @@ import numpy as np
 from jstructreg.fitting.convert import Names
 from jstructreg.fitting.result import Model
 from jstructreg.fitting.task import Columns, Settings
-from jstructreg.solvers.plan import exact_method, iterative_method
 from jstructreg.storage import parts
 
 
@@ -45,7 +44,7 @@ def rebuild(content: dict[str, Any], own: parts.Own, batch: tuple[int, ...]) -> 
         X_origin=content["X_origin"],
         y_origin=content["y_origin"],
         feature_names=rebuild_names(content["feature_names"]),
-        settings=_settings(content, loss, columns, batch),
+        settings=_settings(content, columns, batch),
         used_weights=content["used_sample_weight"],
         used_offset=content["used_offset"],
         polished=content["exact_support"],
@@ -60,21 +59,17 @@ def rebuild_names(names: list[str] | None) -> Names | None:
     return None if names is None else tuple(names)
 
 
-def _settings(content: dict, loss: Any, columns: Columns, batch: tuple[int, ...]) -> Settings:
-    """Nothing that is done with a result depends on its ``method``, so this is the likeliest."""
-    penalty, identity = columns.penalty, content["identity_design"]
+def _settings(content: dict, columns: Columns, batch: tuple[int, ...]) -> Settings:
+    penalty = columns.penalty
     entries = np.ndindex(batch) if jax.tree.leaves(penalty) else [()]
     each = [jax.tree.map(lambda x, at=at: np.asarray(x)[at], penalty) for at in entries]
     has_flat = any(own.may_be_flat() for own in each)
     has_zero = not all(np.all(np.asarray(own.column_weights())) for own in each)
-    bounded, weighted = columns.bounds is not None, content["used_sample_weight"]
-    exact = exact_method(loss, penalty, bounded, identity, weighted, sparse=False)
-    iterative = iterative_method(loss, penalty, identity)
     return Settings(
         intercept=content["intercept"],
         standardize=content["standardize"],
-        method=exact if exact and content["exact_support"] else iterative,
+        method="fista",
         has_free=columns.unpenalized is not None or has_zero or has_flat,
         has_flat=has_flat,
-        identity=identity,
+        identity=content["identity_design"],
     )

@@ -102,7 +102,8 @@ def minimise_structural_risk(
             ``loss_range``, the length of an interval that holds every loss, it gives the bound
             ``deviation_bound(lipschitz * rademacher, delta=delta / classes)``. With probability
             ``1 - delta``, no true risk in any class exceeds its empirical risk by more.
-        key, n_draws: Of ``rademacher``. The default key is fixed.
+        key: Of ``rademacher``. The default is fixed.
+        n_draws: Of ``rademacher``.
     """
     matrix("X", X)
     task, context = make_task(X, y, penalty, loss=loss, intercept=False)
@@ -128,7 +129,7 @@ def minimise_structural_risk(
         ).astype(task.dtype)
 
     fits, empirical = _minimisers(classes, loss, y)
-    report(fits.status, task, context)
+    report(fits, task, context)
     model = dataclasses.replace(fits._model, feature_names=context.names)
     fits = dataclasses.replace(fits, _model=model)
     score = empirical + bound if validation is None else _held_out(fits, loss, validation)
