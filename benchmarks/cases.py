@@ -76,10 +76,10 @@ def real(
     return with_grid(X, Y, penalty, loss, n_lams)
 
 
-def large_sparse(true: int) -> Case:
-    rng = np.random.default_rng(true)
+def large_sparse() -> Case:
+    rng = np.random.default_rng(10)
     X = data.scattered(rng, 50_000, 200_000, 1e-3)
-    Y = data.responses(rng, X @ data.sparse_coef(rng, X.shape[1], true), SQUARED)
+    Y = data.responses(rng, X @ data.sparse_coef(rng, X.shape[1]), SQUARED)
     return with_grid(X, Y, depth=0.1)
 
 
@@ -140,8 +140,7 @@ SUITES: dict[str, dict[str, Callable[[], Case]]] = {
     },
     "sparse": {
         "we8there": partial(real, "we8there"),
-        "50000x200000": partial(large_sparse, 10),
-        "50000x200000, 1000 true": partial(large_sparse, 1000),
+        "50000x200000": large_sparse,
     },
     "gradients": {
         "100x500": partial(simulated, 100, 500),

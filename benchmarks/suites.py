@@ -159,7 +159,7 @@ SUITES: dict[str, Versus | Relative | Studies | Layers] = {
     "sparse": Versus(
         lanes=[Lane(PATH, (1, 1))],
         peers=[GLMNET, with_gram(GLMNET), DESCENT.variant("sparse", entry="peers.sklearn:sparse")],
-        longest_call=40.0,
+        longest_call=15.0,
     ),
     "gradients": Relative(
         baseline=Contestant("jsr.fit", "ours:one_fit"),

@@ -19,11 +19,11 @@ def differentiable(program: Callable[..., Tree], stand_in: Callable[..., Tree]) 
         message = "fits have first derivatives only; take finite differences of the gradient"
         leaves, structure = jax.tree.flatten(not_differentiable(arguments, message))
         # Only what moves is differentiated, so that a lam's derivative never holds one of X.
-        given = enumerate(structure.flatten_up_to(moves))
-        moving = {i: move for i, move in given if _moves(move)}
+        moving = {i: move for i, move in enumerate(jax.tree.leaves(moves)) if _moves(move)}
 
         def of_moving(own: dict[int, Array]) -> Tree:
-            return stand_in(*structure.unflatten([own.get(i, x) for i, x in enumerate(leaves)]))
+            given = [own.get(i, leaf) for i, leaf in enumerate(leaves)]
+            return stand_in(*jax.tree.unflatten(structure, given))
 
         return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
 

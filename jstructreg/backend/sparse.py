@@ -79,8 +79,10 @@ class Entries(NamedTuple):
 
     def correlate(self, values: Array, change: Callable[[Array], Array] = _same) -> Array:
         """The product of the transpose, after a ``change`` to each entry."""
-        forms = (partial(form, change=change) for form in (_sum_columns, _scattered_correlate))
-        return _product(*forms, self, values)  # type: ignore[call-arg]
+        looped, scattered = (
+            partial(f, change=change) for f in (_sum_columns, _scattered_correlate)
+        )
+        return _product(looped, scattered, self, values)
 
     def _by_entry(self, values: Array) -> Array:
         """From a value for each of the k columns to one for each entry, or 0 outside them."""

@@ -178,10 +178,9 @@ class Balance:
         return term.snapped(lax.stop_gradient(coef).T * design.scale)[0].T
 
     def _charge(self, charged: Array, lam: Any) -> Array:
-        left_out = self.task.columns.unpenalized
-        return self.penalty.value(
-            charged if left_out is None else choose(left_out, 0, charged), lam
-        )
+        if (left_out := self.task.columns.unpenalized) is not None:
+            charged = choose(~left_out, charged, 0)
+        return self.penalty.value(charged, lam)
 
     def _pull(self, residual: Array) -> Array:
         if self.intercept:  # a large mean would magnify the rounding in the residual's sum

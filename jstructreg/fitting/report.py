@@ -23,16 +23,15 @@ def report(found: Any, task: Task, context: Context) -> None:
 
     ``found`` is a pytree with a ``status``, which alone is not traced under ``jax.grad``.
     """
-    traced = is_traced(found)
-    status = None if traced else np.asarray(found.status)
-    if traced or np.any(status == Status.BAD_INPUT):
+    if is_traced(found):
         require_finite(context.X, context.names)
-        if not traced:
-            raise ValueError(
-                f"the squares of y or X leave the range of {task.dtype}; rescale the data"
-                + _x64_advice(task.dtype, ", or ")
-            )
         return
+    if np.any((status := np.asarray(found.status)) == Status.BAD_INPUT):
+        require_finite(context.X, context.names)
+        raise ValueError(
+            f"the squares of y or X leave the range of {task.dtype}; rescale the data"
+            + _x64_advice(task.dtype, ", or ")
+        )
     warn(status, task.dtype)
 
 

@@ -182,9 +182,11 @@ class Fit:
             if not is_path:  # each entry that is picked gets the model of its path
                 model = jax.tree.map(lambda x: jnp.expand_dims(x, len(index) - 1), model)
                 batch = (*batch, 0 * lams)
-        estimates = jax.tree.map(lambda x: x[index], self._estimates[:-1])
-        level, sigma = jax.tree.map(lambda x: x[index], (self._level, self.sigma))
-        return Fit(*estimates, level, jax.tree.map(lambda x: x[batch], model), is_path, sigma)
+        estimates, level, sigma = jax.tree.map(
+            lambda x: x[index], (self._estimates, self._level, self.sigma)
+        )
+        model = jax.tree.map(lambda x: x[batch], model)
+        return Fit(*estimates[:-1], level, model, is_path, sigma)  # type: ignore[call-arg]
 
     def table(self) -> Table:
         """The non-zero coefficients by name, a row each."""

@@ -154,9 +154,11 @@ def _each_fold(
         rows, own = folds.rows(fold)
         weight, training = truth.weight[rows] * own, truth.weight * (folds.labels != fold)
         joint = truth.metric.is_joint(truth.loss)
-        scored = (jnp.arange(len(training)), training) if joint else (rows, weight)
+        judge = _Judge(truth, rows, weight, relax)
+        if joint:
+            judge = judge._replace(rows=jnp.arange(len(training)), weight=training)
         part = on_rows(task, training)
-        scores, status = score(part, request, _Judge(truth, *scored, relax))
+        scores, status = score(part, request, judge)
         barren = is_barren(part)
         scores = jnp.where(barren, jnp.nan, scores.T)
         return Scores(scores, jnp.sum(weight), flagged_if_barren(status.T, barren), barren)

@@ -1,5 +1,6 @@
 """Least squares of minimum norm: by an SVD, or by conjugate gradients if X is sparse."""
 
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -26,14 +27,14 @@ def least_norm_fit(
     def on_all() -> Array:
         return _by_svd(matrix, factor, included, response)
 
-    def on_few() -> Array:
+    def on_few(room: int) -> Array:
         columns = lax.top_k(included.astype("float32"), room)[1]
         own = _by_svd(matrix[:, columns], factor[columns], included[columns], response)
         return jnp.zeros_like(factor).at[columns].set(own)
 
     if room is None or len(factor) <= 2 * room:
         return on_all()
-    return lax.cond(jnp.sum(included) <= room, on_few, on_all)
+    return lax.cond(jnp.sum(included) <= room, partial(on_few, room), on_all)
 
 
 def _by_svd(matrix: Array, factor: Array, included: Array, response: Array) -> Array:
