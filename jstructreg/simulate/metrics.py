@@ -24,9 +24,7 @@ def built_in(scenario: Scenario, coef: Array, intercept: Array, lam: Array) -> l
 
     def of_fit(coef: Array, intercept: Array) -> list[Array]:
         error = scenario.coef_error(coef).reshape(len(coef), -1)
-        selected, true = (
-            jnp.any(x.reshape(len(x), -1) != 0, axis=1) for x in (coef, scenario.coef)
-        )
+        selected, true = (jnp.any(x.reshape(len(x), -1) != 0, axis=1) for x in (coef, scenario.coef))
         terms = jnp.sum(error**2, axis=1), selected, selected & true
         squares, size, found = reduce_together([term.astype(error.dtype) for term in terms])
         prediction = scenario.prediction_error(coef, intercept)

@@ -124,10 +124,7 @@ class Scenario:
     def _require_precision(self, design: Design, level: np.ndarray, variance: np.ndarray) -> None:
         """Estimators get X and y in the scenario's float type, too late to centre them."""
         dtype = self.coef.dtype
-        eps, remedy = (
-            np.finfo(dtype).eps,
-            "; centre X and the intercept, or use float64 with x64 on",
-        )
+        eps, remedy = np.finfo(dtype).eps, "; centre X and the intercept, or use float64 with x64 on"
         if (moments := getattr(design, "moments", None)) is not None:
             spread, size = np.linalg.norm(moments.root, axis=0), np.abs(moments.centre)
             varies = spread > 1e-13 * size
