@@ -24,6 +24,8 @@ from jstructreg.solvers.solve import solve, warm_start
 
 TOL = 1e-4
 MAX_STEPS = 50_000
+_SMOOTH = 1e-7
+"""The optimality residual of a fit that is differentiated. Each digit costs steps of FISTA."""
 EVERY_FIT = 2**30
 """As ``polish``: make each support exact, however large."""
 
@@ -36,7 +38,10 @@ class Request(NamedTuple):
     init: Any = None
 
     def polished(self) -> "Request":
-        return self._replace(stopping=self.stopping._replace(polish=jnp.int32(EVERY_FIT)))
+        """For derivatives: with exact supports."""
+        own = self.stopping.polish is not None
+        stopping = self.stopping._replace(polish=jnp.int32(EVERY_FIT))
+        return self._replace(stopping=stopping if own else stopping._replace(polish_to=_SMOOTH))
 
 
 def stopping_rule(

@@ -127,8 +127,8 @@ class Plan(NamedTuple):
         """The sizes of the sets of active columns on which derivatives are solved."""
         if not self.restricts or self.degree == 2 or self.identity:
             return ()
-        sizes = max(self.support_room // 6, 32), self.support_room
-        return tuple(size for size in sizes if 2 * size <= self.p)
+        largest = min(self.support_room, 5 * self.p // 8)
+        return tuple(size for size in (largest // 8, largest // 3, largest) if size >= 24)
 
     @property
     def _gains_by_zeros(self) -> bool:

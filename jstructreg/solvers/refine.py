@@ -17,6 +17,8 @@ from jstructreg.solvers.term import Term
 ROUND_STEPS = 2000
 CONTINUATION = 0.25
 """A round lowers lam by at most this factor, so a cold start walks down to a small lam."""
+ROUGH = 1e-2
+"""The accuracy of the fits on that walk."""
 POLISH = 1e-10
 """A small gap alone can leave the support wrong; a residual this small leaves it exact."""
 PATIENCE = 50
@@ -28,16 +30,23 @@ class Stopping(NamedTuple):
     max_steps: Array
     polish: Array | None = None
     """The rounds go on until the support is exact, in fits of up to this many coefficients."""
+    polish_to: Array | float = POLISH
 
     def unless(self, pointless: Array) -> "Stopping":
         return self._replace(max_steps=jnp.where(pointless, 0, self.max_steps))
+
+    def on_the_way(self, passing: Array) -> "Stopping":
+        """For a fit that only starts the next."""
+        polish = None if self.polish is None else jnp.where(passing, -1, self.polish)
+        tol = jnp.where(passing, jnp.maximum(self.tol, ROUGH), self.tol)
+        return self._replace(tol=tol, polish=polish)
 
     def polishes(self, coef: Array) -> Array | bool:
         return self.polish is not None and jnp.sum(coef != 0) <= self.polish
 
     def accuracy(self, coef: Array) -> Array:
         """The optimality residual to aim for, relative to lam, near these coefficients."""
-        return jnp.where(self.polishes(coef), jnp.minimum(self.tol, POLISH), self.tol)
+        return jnp.where(self.polishes(coef), jnp.minimum(self.tol, self.polish_to), self.tol)
 
 
 class Start(NamedTuple):
@@ -97,12 +106,12 @@ class Round(NamedTuple):
 
 def refine(model: LossModel, term: Term, stopping: Stopping, lam: Array, start: Start) -> Round:
     """Take a start to a certified fit, or as near as the steps and the precision allow."""
-    tol, max_steps, _ = stopping
+    tol, max_steps = stopping[:2]
     aim = stopping.accuracy(start.point.coef)
 
     def one_round(now: Round) -> Round:
         level = jnp.where(lam > 0, jnp.maximum(lam, CONTINUATION * now.level), 0)
-        accuracy = jnp.where(level > lam, jnp.maximum(now.accuracy, 1e-2), now.accuracy)
+        accuracy = jnp.where(level > lam, jnp.maximum(now.accuracy, ROUGH), now.accuracy)
         gauge = model.gauge(now.point)
         wanted = accuracy * pull_size(gauge, term, now.point, level)
         budget = jnp.where(now.trusted, 0, jnp.minimum(max_steps - now.n_steps, ROUND_STEPS))

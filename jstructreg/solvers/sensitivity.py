@@ -164,7 +164,7 @@ def _search(
     first, eps = jacobian(push), epsilon(push)
     scale = jnp.max(jnp.abs(first))
     push, first = (x / jnp.where(scale > 0, scale, 1) for x in (push, first))
-    target, enough = max(1e-10, eps**0.75), eps**0.4
+    target, enough = max(1e-9, eps**0.75), eps**0.4
 
     def advance(now: _Search) -> _Search:
         bent = now.source - now.direction + hessian(now.direction)

@@ -79,6 +79,8 @@ class _Course(NamedTuple):
         levels = self.levels(now.finished, now.trend, now.retries)
         reached = levels == span(self.goals, now.finished, plan.stretch)
         lams = jnp.where(reached, span(self.lams, now.finished, plan.stretch), levels)
+        if plan.is_iterative:
+            stopping = stopping.on_the_way(~jnp.any(reached))
 
         # The homotopy takes about as long over a stretch as two FISTA steps for each column.
         patience = 2 * jnp.sum(now.priority >= _NEEDED, dtype="int32") + 300
