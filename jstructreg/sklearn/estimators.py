@@ -92,7 +92,9 @@ class _CrossValidated(Penalized):
             raise TypeError(f"one_se must be True or False, not {self.one_se!r}")
 
         def solve(X: Any, coded: Any, penalty: Penalty, **options: Any) -> tuple[Selection, Fit]:
-            labels = label_codes("y", np.ravel(y), len(coded)) if is_classifier(self) else coded
+            labels = coded
+            if is_classifier(self):
+                labels = label_codes("y", np.asarray(y).ravel(), len(coded))
             selection = self._select(X, labels, groups)(X, coded, penalty, **grid, **options)
             chosen: Any = selection.one_se if self.one_se else selection.best
             if is_worth_polishing(X, options["loss"]) and chosen.converged:
