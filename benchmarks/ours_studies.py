@@ -60,9 +60,9 @@ def _estimator(case: Simulated) -> Callable[..., jsr.Fit]:
     return {
         "fit": lambda X, y: jsr.fit(X, y, lam=case.lams[len(case.lams) // 2]),
         "path": lambda X, y: jsr.path(X, y, lams=case.lams),
-        "cross_validate": lambda X, y: jsr.cross_validate(
-            X, y, folds=case.folds, lams=case.lams
-        ).best,
+        "cross_validate": lambda X, y: (
+            jsr.cross_validate(X, y, folds=case.folds, lams=case.lams).best
+        ),
     }[case.estimator]
 
 

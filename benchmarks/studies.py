@@ -81,7 +81,9 @@ class Studies:
         rows, speed_ups = [], []
         for case, result in results.items():
             runs = result.peers or {}
-            seconds = [runs[who.name].seconds if who.name in runs else math.inf for who in self.peers]
+            seconds = [
+                runs[who.name].seconds if who.name in runs else math.inf for who in self.peers
+            ]
             ours = result.wall[0] if result.accurate else math.nan
             speed_ups.append(min(seconds) / ours)
             rows.append([case, *map(md.duration, [ours, *seconds]), md.ratio(speed_ups[-1])])

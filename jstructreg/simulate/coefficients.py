@@ -43,7 +43,9 @@ def piecewise_coef(p: int, levels: Any, *, key: Any = None) -> np.ndarray:
     require_count("p", p)
     levels = concrete("levels", as_array("levels", levels))
     if levels.ndim != 1 or not 1 <= len(levels) <= p:
-        raise ValueError(f"levels must be a list of 1 to p={p} numbers, not of shape {levels.shape}")
+        raise ValueError(
+            f"levels must be a list of 1 to p={p} numbers, not of shape {levels.shape}"
+        )
     if key is None:
         return levels[np.arange(p) * len(levels) // p]
     last = np.sort(_generator(key).choice(p - 1, len(levels) - 1, replace=False))

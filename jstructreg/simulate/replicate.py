@@ -175,8 +175,8 @@ def _checked(label: str, result: Any, scenario: Scenario) -> Fit | Estimate:
         is_array = isinstance(result, Array | np.ndarray)
         found = f"an array of shape {result.shape}" if is_array else type(result).__name__
         raise TypeError(
-            f"{label} must return a Fit, a path or a Selection, but it returned {found}. Return the "
-            "whole fit, so that its intercept and its failures count, or wrap coefficients of "
+            f"{label} must return a Fit, a path or a Selection, but it returned {found}. Return "
+            "the whole fit, so that its intercept and its failures count, or wrap coefficients of "
             "your own in jsr.simulate.Estimate(coef, intercept)"
         )
     shape, wanted = jnp.shape(jnp.asarray(result.coef)), scenario.coef.shape

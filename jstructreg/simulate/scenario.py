@@ -76,7 +76,8 @@ class Scenario:
 
         parts = design, concrete("coef", coef), intercept + np.zeros(coef.shape[1:]), response
         self.design, self.coef, self.intercept, self.response = _in_type(parts, dtype)
-        mean, variance = map(np.asarray, _signal(self.design, self.coef))
+        with jax.ensure_compile_time_eval():
+            mean, variance = map(np.asarray, _signal(self.design, self.coef))
         self.sigma = _in_type(_noise_level(response, sigma, snr, np.mean(variance)), dtype)
         self._require_precision(design, mean + intercept, variance)
         as_pytree(self, (Design, Response))
@@ -124,7 +125,10 @@ class Scenario:
     def _require_precision(self, design: Design, level: np.ndarray, variance: np.ndarray) -> None:
         """Estimators get X and y in the scenario's float type, too late to centre them."""
         dtype = self.coef.dtype
-        eps, remedy = np.finfo(dtype).eps, "; centre X and the intercept, or use float64 with x64 on"
+        eps, remedy = (
+            np.finfo(dtype).eps,
+            "; centre X and the intercept, or use float64 with x64 on",
+        )
         if (moments := getattr(design, "moments", None)) is not None:
             spread, size = np.linalg.norm(moments.root, axis=0), np.abs(moments.centre)
             varies = spread > 1e-13 * size

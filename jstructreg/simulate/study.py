@@ -1,31 +1,27 @@
 """``risk_study``: the replicates, a chunk at a time, through one compiled program."""
 
-import dataclasses
-import itertools
-import math
+import zlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import closing
 from functools import lru_cache
 from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from jax.sharding import Mesh
 from tqdm.auto import tqdm
 
 from jstructreg.backend import device
 from jstructreg.fitting.grid import require_count
+from jstructreg.simulate.chunks import Chunks
 from jstructreg.simulate.devices import SHARED, SPLIT, Devices
 from jstructreg.simulate.draws import words_of
 from jstructreg.simulate.replicate import Measured, Replicate
 from jstructreg.simulate.result import Study
 from jstructreg.simulate.scenario import Scenario
-from jstructreg.simulate.traces import identity, largest_array, n_bytes
+from jstructreg.simulate.traces import identity, largest_array, n_bytes, waits_for_threads
 
-_COPIES = 3
-"""A replicate holds about this many arrays the size of its largest at once."""
-_CPU_CHUNK_BYTES = 2**24, 2**28
-"""The least fits the cache. A larger X gets more, to repay the work on X that a chunk shares."""
-_CPU_CHUNK = 500
 _KEPT_PROGRAMS = 8
 
 
@@ -54,7 +50,7 @@ def risk_study(
             can ask for ``X``, ``y``, ``test`` (a third ``(X, y)``) or ``key``. Built in are
             ``prediction_error``, ``estimation_error``, ``relative_risk``,
             ``false_discovery_proportion``, ``power``, ``n_selected`` and ``lam``.
-        batch_size: The most replicates that a device takes at once; by default sized to memory.
+        batch_size: The most replicates in one call on a device; by default sized to memory.
         mesh: Devices to share the replicates among. If it spans several processes, each makes the
             same call and gets the whole study.
         progress: Whether to show a bar.
@@ -74,30 +70,11 @@ def risk_study(
     if batch_size is not None:
         require_count("batch_size", batch_size)
 
-    def one(shared: tuple, index: jax.Array) -> dict[str, Measured]:
-        return replicate(*shared, index)
-
-    with devices.in_use():
-        shared = devices.put((scenario, words), SHARED)
-        trace, shapes = jax.make_jaxpr(devices.over(one, SHARED), return_shape=True)(
-            shared, np.uint32(0)
-        )
-        varies = [var is trace.jaxpr.invars[-1] for var in trace.jaxpr.invars]
-        need = _COPIES * largest_array(trace.jaxpr, varies) + n_bytes(shapes)
-        size = _chunk_size(len(indices), batch_size, need, n_bytes(scenario), devices.size)
-        results = _allocated(shapes, len(indices))
-
-        def compiled() -> Callable[..., Any]:
-            chunk = jax.jit(devices.over(jax.vmap(one, (None, 0)), SPLIT))
-            return chunk.lower(shared, devices.put(np.zeros(size, "uint32"), SPLIT)).compile()
-
-        hidden = not progress or jax.process_index() > 0
-        with tqdm(total=len(indices), unit=" replicates", leave=False, disable=hidden) as bar:
-            layout = jax.tree.structure((shared, shapes))
-            program = _program(_Recipe((identity(trace), layout, size, devices), compiled))
-            chunks = (program(shared, devices.put(own, SPLIT)) for own in _chunks(indices, size))
-            _collect(map(devices.gather, _one_ahead(chunks)), results, bar)
-
+    with tqdm(
+        total=len(indices), unit=" replicates", leave=False,
+        disable=not progress or jax.process_index() > 0,
+    ) as bar:  # fmt: skip
+        results = _run(replicate, (scenario, words), indices, batch_size, devices, bar)
     return Study(
         {name: dict(measured.metrics) for name, measured in results.items()},
         {name: measured.status for name, measured in results.items()},
@@ -107,15 +84,44 @@ def risk_study(
     )
 
 
-@dataclasses.dataclass(frozen=True)
-class _Recipe:
-    identity: Hashable
-    compiled: Callable[[], Callable[..., Any]] = dataclasses.field(compare=False)
+def _run(
+    replicate: Replicate,
+    inputs: tuple[Scenario, np.ndarray],
+    indices: range,
+    batch_size: int | None,
+    devices: Devices,
+    bar: tqdm,
+) -> dict[str, Measured]:
+    """The trace of one replicate checks the estimators, and decides all that follows."""
+
+    def one(shared: tuple[Scenario, Array], index: Array) -> dict[str, Measured]:
+        return replicate(*shared, index)
+
+    with devices.in_use():
+        shared, tracer = devices.put(inputs, SHARED), devices.over(one, SHARED)
+        trace, shapes = jax.make_jaxpr(tracer, return_shape=True)(shared, np.uint32(0))
+        if devices.concurrent and device.on_cpu() and waits_for_threads(trace.jaxpr):
+            return _run(replicate, inputs, indices, batch_size, devices.one_at_a_time(), bar)
+        varies = [var is trace.jaxpr.invars[-1] for var in trace.jaxpr.invars]
+        largest = max(largest_array(trace.jaxpr, varies), n_bytes(shapes))
+        chunks = Chunks.of(indices, batch_size, devices, largest, n_bytes(inputs))
+        results = _allocated(shapes, len(indices))
+
+        shelf = _shelf(
+            (identity(trace), jax.tree.structure((shared, shapes)), chunks.size, devices)
+        )
+        if not shelf:
+            chunk = jax.jit(devices.over(jax.vmap(one, (None, 0)), SPLIT))
+            shelf.append(chunk.lower(shared, devices.put(chunks.indices(0), SPLIT)).compile())
+        with closing(chunks.run(lambda own: shelf[0](shared, devices.put(own, SPLIT)))) as done:
+            _collect(map(devices.gather, done), results, bar)
+    return results
 
 
 @lru_cache(_KEPT_PROGRAMS)
-def _program(recipe: _Recipe) -> Callable[..., Any]:
-    return recipe.compiled()
+def _shelf(identity: Hashable) -> list[Callable[..., Any]]:
+    """The place of one compiled program. It holds no function or data of the caller's."""
+    return []
 
 
 def _checked_range(replicates: Any) -> range:
@@ -129,35 +135,11 @@ def _checked_range(replicates: Any) -> range:
     return replicates
 
 
-def _chunk_size(total: int, most: int | None, need: int, shared: int, n_devices: int) -> int:
-    """For all the devices together. The chunks are even, so that the last has little padding."""
-    if most is None and device.on_cpu():
-        most = min(int(np.clip(64 * shared, *_CPU_CHUNK_BYTES)) // need, _CPU_CHUNK)
-    elif most is None:
-        most = int(device.memory_limit() / 4) // need
-    n_chunks = math.ceil(total / n_devices / max(most, 1))
-    each = math.ceil(total / n_devices / n_chunks)
-    device.require_memory(each * need, "lower batch_size, or ask for fewer lams or columns")
-    return each * n_devices
-
-
 def _allocated(shapes: Any, total: int) -> Any:
     device.require_memory(
         total * n_bytes(shapes), "run ranges of the replicates, and summarise or save each"
     )
     return jax.tree.map(lambda x: np.empty((total, *x.shape), x.dtype), shapes)
-
-
-def _chunks(indices: range, size: int) -> Iterator[np.ndarray]:
-    """The last is padded with its last index."""
-    for start in range(0, len(indices), size):
-        places = np.minimum(np.arange(start, start + size), len(indices) - 1)
-        yield (indices.start + indices.step * places).astype("uint32")
-
-
-def _one_ahead(chunks: Iterator[Any]) -> Iterator[Any]:
-    """So that the device has its next chunk while the host stores this one."""
-    return (chunk for chunk, _ in itertools.pairwise(itertools.chain(chunks, [None])))
 
 
 def _collect(chunks: Iterator[Any], results: Any, bar: tqdm) -> None:
@@ -174,4 +156,5 @@ def _fingerprint(scenario: Scenario) -> np.ndarray:
     """Sums that rounding hardly moves, from at most a few thousand entries of each array."""
     samples = (x.ravel()[:: x.size // 4096 + 1] for x in jax.tree.leaves(scenario))
     sums = [np.abs(x) @ np.linspace(1, 2, x.size) for x in samples]
-    return np.array([*scenario.design.shape, *sums], float)
+    kinds = zlib.crc32(f"{scenario.design!r} {type(scenario.response).__name__}".encode())
+    return np.array([kinds, *sums], float)

@@ -1,13 +1,16 @@
-"""What the trace of one replicate tells: how much memory it needs, and whether it is new."""
+"""What a study's trace tells: its memory, its use of threads, and whether it is new."""
 
 import hashlib
+import math
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive, jaxprs_in_params
+
+_LAPACK = frozenset(x for x in vars(jax.lax.linalg).values() if isinstance(x, Primitive))
 
 
 def largest_array(jaxpr: Jaxpr, varies: Iterable[bool]) -> int:
@@ -27,6 +30,26 @@ def largest_array(jaxpr: Jaxpr, varies: Iterable[bool]) -> int:
             largest = max(largest, largest_array(getattr(inner, "jaxpr", inner), inputs))
         largest = max([largest, *(n_bytes(var.aval) for var in equation.outvars)])
     return largest
+
+
+def waits_for_threads(jaxpr: Jaxpr, in_batch: bool = True) -> bool:
+    """Whether a batch of it would factorise several matrices in one call, or call out of JAX.
+
+    On a CPU such a call holds one thread of XLA's pool while it waits for the others, so as many
+    at once as there are cores wait for ever. The library's own rule for ``vmap`` is a loop.
+    """
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        if equation.primitive in _LAPACK and (
+            in_batch or math.prod(equation.invars[0].aval.shape[:-2]) > 1
+        ):
+            return True
+        inside = in_batch and name != "custom_vmap_call"
+        if name.endswith(("fft", "callback", "ffi_call")) or any(
+            waits_for_threads(inner, inside) for inner in jaxprs_in_params(equation.params)
+        ):
+            return True
+    return False
 
 
 def n_bytes(tree: Any) -> int:
