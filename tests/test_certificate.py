@@ -31,7 +31,6 @@ STOPS = [(0.5, 1000), (0.03, 1000), (1e-8, 1), (1e-8, 3), (1e-8, 12)]
         fast=[
             (*TALL, "lasso", "exact", "float64"),
             (*WIDE, "lasso", "fista", "float64"),
-            (*TALL, "ridge", "fista", "float64"),
             (*TALL, "net", "fista", "float32"),
         ],
     ),

@@ -77,13 +77,9 @@ def assert_structure_is_exact(oracle, fit):
     grid(
         CONVEX,
         fast=[
-            ("squared", "slope"),
             ("logistic", "group"),
-            ("absolute", "variation"),
-            ("poisson", "fused"),
             ("hinge", "ridge"),
             ("huber", "net"),
-            ("cox", "sparse group"),
             ("multinomial", "nuclear"),
         ],
     ),

@@ -306,6 +306,7 @@ def test_several_responses_add_their_losses():
     assert_close(chosen.score, sum(looped(X, y, LABELS)[0] for y in Y.T))
 
 
+@pytest.mark.slow
 def test_noise_scores_no_better_than_chance():
     rng, ratios = np.random.default_rng(0), []
     for _ in range(20):

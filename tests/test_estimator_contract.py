@@ -63,7 +63,7 @@ def assert_same(actual, expected, tolerance=1e-7):
     sampled(
         CALLS,
         [("y", TALL), ("X", WIDE), ("y", VERY_WIDE)],
-        fast=[(name, "y", TALL) for name in ("adaptive", "cv", "linselect")],
+        fast=[(name, "y", TALL) for name in ("cv", "linselect")],
     ),
 )
 def test_a_jitted_vmap_equals_a_loop_and_flags_a_nan_alone(name, over, shape):

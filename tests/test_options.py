@@ -49,7 +49,6 @@ def test_one_option(option, penalty, solver):
             ("tall", "lasso", "auto", "float32"),
             ("tall", "ridge", "auto", "float64"),
             ("very wide", "lasso", "auto", "float64"),
-            ("very wide", "net", "auto", "float32"),
         ],
     ),
 )

@@ -60,7 +60,7 @@ TOO_LARGE_FOR_CVXPY = (
     ("task", "dtype"),
     sampled(
         [(task, "float32") for task in TASKS] + [(task, "float64") for task in IN_FLOAT64_TOO],
-        fast=[("veteran", "float32"), ("leukemia", "float64")],
+        fast=[("leukemia", "float64")],
     ),
 )
 def test_default_path_converges(data_set, task, dtype):

@@ -55,6 +55,7 @@ def test_slope_on_the_identity():
     assert_close(fit.coef, [4, 3, 2, 1], 1e-6)
 
 
+@pytest.mark.slow
 def test_slope_holds_its_false_discovery_rate_on_an_orthogonal_design():
     """At lam = sigma / sqrt(n) the rate is at most q times the share of nulls (Bogdan et al.)."""
     n, p, signals, q, sigma, replicates = 80, 50, 10, 0.2, 1.5, 2000

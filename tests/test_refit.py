@@ -96,6 +96,7 @@ def test_other_penalties_with_duplicates_and_more_columns_than_rows(name, shape)
     assert_refits(jsr.refit(X, y, fits), X, y, fits.coef != 0, 1e-6)
 
 
+@pytest.mark.slow
 def test_fista_on_correlated_columns_gets_the_exact_support():
     """Other data must not move it, even if their optimum is within the gap of the fit."""
     repaired = 0

@@ -60,6 +60,7 @@ def test_data_that_are_constants_of_a_jitted_function(shape):
     assert_close(batch.coef, np.multiply.outer([1, -1], jsr.path(X, y).coef))
 
 
+@pytest.mark.slow
 def test_fista_at_a_tight_tolerance_on_correlated_genes(data_set):
     """Rounding once drove the step size to 0 here."""
     X = data_set("eyedata")["X"]

@@ -95,9 +95,7 @@ CROSS_VALIDATIONS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("name", "penalty", "metric"), sampled(CROSS_VALIDATIONS, fast=[("cox", "lasso", None)])
-)
+@pytest.mark.parametrize(("name", "penalty", "metric"), sampled(CROSS_VALIDATIONS, fast=[]))
 def test_cross_validation_is_a_loop_of_paths(name, penalty, metric):
     (X, y), penalty = sample(name), PENALTIES[penalty](P)
     options = {"loss": LOSSES[name], "lams": LAMS, "offset": OFFSET, "tol": 1e-9}

@@ -70,6 +70,7 @@ def test_jit():
     assert_same_fits(jax.jit(path)(arguments(0)), path(arguments(0)))
 
 
+@pytest.mark.slow
 def test_lax_map():
     path, (shared, own) = solving(), varying(["y", "lams"], 3)
     fits = jax.lax.map(lambda part: path(shared | part), stack(own))
@@ -81,7 +82,7 @@ def test_lax_map():
     sampled(
         ARGUMENTS,
         [("lasso", "auto"), ("ridge", "auto"), ("net", "auto")],
-        fast=[(name, "lasso", "auto") for name in ARGUMENTS] + [("y", "net", "auto")],
+        fast=[(name, "lasso", "auto") for name in ARGUMENTS],
     ),
 )
 def test_vmap_equals_a_loop_and_flags_bad_values_alone(name, penalty, solver):
