@@ -84,6 +84,12 @@ def test_a_fixed_design_is_its_own_population(rows):
     assert_close(scenario.X, X, 0)
 
 
+def test_replicates_share_a_fixed_design():
+    draws = jax.vmap(Scenario(ROWS, np.ones(6)).draw, (None, 0), (None, 0))
+    X, Y = jax.eval_shape(draws, KEY, np.arange(5))
+    assert (X.shape, Y.shape) == ((9, 6), (5, 9))
+
+
 def test_bases_at_given_points():
     z = np.linspace(-1, 1, 7)
     assert_close(simulate.Cosine(1, 3).at(z), np.cos(np.pi * np.outer(z, [1, 2, 3])))

@@ -48,8 +48,8 @@ class Estimate(NamedTuple):
 class Measured(NamedTuple):
     """Of one fit, or of each fit of a path."""
 
-    metrics: dict[str, Array]
-    status: Array
+    metrics: dict[str, Any]
+    status: Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Replicate:
             return stream_key(words, index, stream)
 
         X, y = scenario.sample(key(Stream.TRAINING))
-        for_estimators = {
+        for_estimators: dict[str, Callable[[], Any]] = {
             "key": lambda: key(Stream.ESTIMATORS),
             "validation": cache(lambda: scenario.sample(key(Stream.VALIDATION))),
             "scenario": lambda: scenario,

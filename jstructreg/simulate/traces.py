@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Hashable, Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -41,7 +41,7 @@ def waits_for_threads(jaxpr: Jaxpr, in_batch: bool = True) -> bool:
     for equation in jaxpr.eqns:
         name = equation.primitive.name
         if equation.primitive in _LAPACK and (
-            in_batch or math.prod(equation.invars[0].aval.shape[:-2]) > 1
+            in_batch or math.prod(cast(Any, equation.invars[0].aval).shape[:-2]) > 1
         ):
             return True
         inside = in_batch and name != "custom_vmap_call"
