@@ -170,6 +170,6 @@ SUITES: dict[str, Versus | Relative | Studies | Layers] = {
     ),
     "structured": Versus(lanes=[Lane(PATH, (2, 1))], peers=STRUCTURED_PEERS, longest_call=15.0),
     "others": Versus(lanes=[Lane(PATH, (2, 1))], peers=OTHER_PEERS, longest_call=15.0),
-    "studies": Studies(peers=[with_gram(LASSO_CV), CV_GLMNET, with_gram(CV_GLMNET), LASSO_CV]),
+    "studies": Studies(peers=[CV_GLMNET, with_gram(LASSO_CV), with_gram(CV_GLMNET), LASSO_CV]),
     "layers": Layers(),
 }
