@@ -145,11 +145,29 @@ def test_a_failed_fit_alone_has_nan_derivatives():
     assert np.isnan([bad[0], above[1], good[1]]).all()
 
 
-def chosen(selection):
+GRID = {"n_lams": 5, "lam_min_ratio": 0.02, **EXACT}
+
+
+def knots(X, y, t):
+    path = jsr.exact_path(X, y, jsr.Lasso(RISING**t), bounds=(-2 * t, None), standardize=True)
+    return jnp.concatenate([path.knots, path.coef.ravel(), summary(path.at(t * FRACTIONS))])
+
+
+def scaled(X, y, t):
+    fit = jsr.scaled_lasso(X, y, lam=t / 2)
+    return jnp.append(summary(fit), fit.sigma)
+
+
+def sparse(X, y, t):
+    X = BCOO((X.ravel()[::5], np.argwhere(np.ones(TALL))[::5]), shape=TALL)
+    return summary(jsr.fit(X, y, lam=t / 4, standardize=True))
+
+
+def folds(X, y, penalty, **options):
+    selection = jsr.cross_validate(X, y, penalty, folds=3, **options, **GRID)
     return jnp.concatenate([summary(selection.best), selection.score])
 
 
-GRID = {"n_lams": 5, "lam_min_ratio": 0.02, **EXACT}
 ESTIMATORS = {
     "default-grid": lambda X, y, t: summary(jsr.path(X, y, jsr.ElasticNet(t), **GRID)),
     "limits": lambda X, y, t: summary(
@@ -159,10 +177,9 @@ ESTIMATORS = {
     "signal": lambda X, y, t: summary(jsr.fit(None, y, jsr.FusedLasso(), lam=t / 10)),
     "top": lambda X, y, t: jsr.lambda_max(X, y, jsr.Slope(q=t), unpenalized=[0], standardize=True),
     "top-fused": lambda X, y, t: jsr.lambda_max(X, y > 2, jsr.FusedLasso(), loss=jsr.Logistic()),
+    "knots": knots,
     "constrained": lambda X, y, t: summary(jsr.fit_constrained(X, y, radius=t * np.array([4, 99]))),
-    "scaled": lambda X, y, t: (
-        lambda fit: jnp.append(summary(fit), fit.sigma)
-    )(jsr.scaled_lasso(X, y, lam=t / 2)),
+    "scaled": scaled,
     "gauss": lambda X, y, t: summary(jsr.gauss_lasso(X, y, lam=t * FRACTIONS)),
     "relaxed": lambda X, y, t: summary(
         jsr.refit(X, y, jsr.fit(X, y, jsr.Slope(), lam=t / 2, **EXACT), relax=t)
@@ -173,16 +190,11 @@ ESTIMATORS = {
     ),
     "criterion": lambda X, y, t: summary(jsr.information_criterion(X, y, **GRID).best),
     "linselect": lambda X, y, t: summary(jsr.linselect(X, y, refit=True, **GRID).best),
-    "folds": lambda X, y, t: chosen(jsr.cross_validate(X, y, jsr.Lasso(RISING**t), folds=3, **GRID)),
-    "folds-relaxed": lambda X, y, t: chosen(jsr.cross_validate(X, y, folds=3, relax=[0, 0.5], **GRID)),
-    "left-out": lambda X, y, t: jsr.cross_validate(X, y, jsr.Ridge(), folds=N, lams=RISING, ).score,
-    "sparse": lambda X, y, t: summary(
-        jsr.fit(
-            BCOO((X.ravel()[::5], np.argwhere(np.ones(TALL))[::5]), shape=TALL),
-            y, lam=t / 4, standardize=True,
-        )
-    ),
-}  # fmt: skip
+    "folds": lambda X, y, t: folds(X, y, jsr.Lasso(RISING**t)),
+    "folds-relaxed": lambda X, y, t: folds(X, y, jsr.Lasso(), relax=[0, 0.5]),
+    "left-out": lambda X, y, t: jsr.cross_validate(X, y, jsr.Ridge(), folds=N, lams=RISING).score,
+    "sparse": sparse,
+}
 
 
 @slow
@@ -225,7 +237,6 @@ def test_what_has_no_derivative_says_so():
     for message, function in {
         "first derivatives": jax.grad(lambda t: jsr.fit(X, y, lam=t).coef[0]),
         "pass lams": lambda t: jsr.path(t * X, y, jsr.Ridge()).coef[0, 0],
-        "exact_path": lambda t: jsr.exact_path(X, t * y).coef[1, 0],
     }.items():
         with pytest.raises(NotImplementedError, match=message):
             jax.grad(function)(0.5)

@@ -63,6 +63,11 @@ class Balance:
         """Under the squared loss."""
         return dot(self.share, self.y - self.eta(coef, jnp.zeros((), coef.dtype))) * self.intercept
 
+    def pull(self, fit: Estimates) -> Array:
+        if fit.multiplier is not None:
+            return self._pull(fit.multiplier)
+        return self._pull(self._residual(self.loss, self.eta(fit.coef, fit.intercept)))
+
     def charge(self, fit: Estimates, lam: Any) -> Array:
         return self._charge(self._snapped(fit.coef) + change((fit.coef.T * self.unit).T), lam)
 
@@ -90,11 +95,7 @@ class Balance:
         That is the pull's work along the first direction to enter, over its cost.
         """
         top, null = null.lam, usable(null)
-        moved = self._follow(True, null, top)
-        residual = moved.multiplier
-        if residual is None:
-            residual = self._residual(self.loss, self.eta(moved.coef, moved.intercept))
-        pull, term = self._pull(residual), self.elastic.term
+        pull, term = self.pull(self._follow(True, null, top)), self.elastic.term
         still, eps = lax.stop_gradient(pull).T, epsilon(pull)
         still = term.penalised(term.net_pull(jnp.zeros_like(still), still, 0.0)).T
         penalty = term.penalty.majorant(jnp.zeros_like(still), top)

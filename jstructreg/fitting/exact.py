@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jstructreg.backend.arrays import is_traced
-from jstructreg.backend.implicit import not_differentiable
+from jstructreg.backend.arrays import dot, is_traced
+from jstructreg.backend.implicit import differentiable, moving_like
 from jstructreg.backend.rules import enforce, non_negative
 from jstructreg.fitting.convert import Names, as_array, cast
+from jstructreg.fitting.derivatives import Balance
 from jstructreg.fitting.estimates import Estimates, Prepared, Solved, Units, flagged
 from jstructreg.fitting.grid import require_count
 from jstructreg.fitting.paths import TOL
@@ -28,8 +29,6 @@ from jstructreg.solvers.least_squares import squared_gauge
 from jstructreg.solvers.model import Point
 from jstructreg.solvers.refine import Solution
 from jstructreg.solvers.term import Term
-
-_NO_DERIVATIVE = "exact_path has no derivatives; jsr.path gives the same fits with them"
 
 
 class _Curve(NamedTuple):
@@ -51,6 +50,19 @@ class _Curve(NamedTuple):
         solution = Solution(points.coef, certificate, jnp.minimum(n_steps, self.knots.found))
         valid = self.valid & (lams >= 0) & (lams < jnp.inf)
         return self.units.estimates(self.term, Solved(lams, solution, flagged(status, valid)))
+
+    def follow_at(self, lams: Array) -> Estimates:
+        """The same, with the derivatives that the knots have."""
+        found = _Curve.at(*lax.stop_gradient((self, lams)))
+        points = jax.vmap(self.knots.at)(lams)
+        coef = points.coef / self.units.scale
+        model = found._replace(
+            coef=coef,
+            intercept=self.units.y_mean - dot(coef, self.units.X_mean),
+            lam=lams,
+            objective=points.loss + jax.vmap(self.term.value)(points.coef, lams),
+        )
+        return moving_like(found, model, found.status != Status.CONVERGED, (self, lams))
 
 
 @jax.tree_util.register_dataclass
@@ -97,12 +109,11 @@ class ExactPath:
 
 @jax.jit
 def _estimates_at(curve: _Curve, lams: Array) -> Estimates:
-    estimates = curve.at(jnp.atleast_1d(not_differentiable(lams, _NO_DERIVATIVE)))
+    estimates = differentiable(_Curve.at, _Curve.follow_at)(curve, jnp.atleast_1d(lams))
     return estimates if lams.ndim else jax.tree.map(lambda x: x[0], estimates)
 
 
-@partial(jax.jit, static_argnames="max_knots")
-def _program(task: Task, max_knots: int) -> tuple[_Curve, Estimates]:
+def _find(max_knots: int, task: Task) -> tuple[_Curve, Estimates]:
     def trace(prepared: Prepared, _: None) -> tuple[_Curve, Estimates]:
         problem, units, valid = prepared
         curve = _Curve(
@@ -110,8 +121,40 @@ def _program(task: Task, max_knots: int) -> tuple[_Curve, Estimates]:
         )
         return curve, curve.at(curve.knots.lams)
 
-    task = not_differentiable(task, _NO_DERIVATIVE)
     return run(task, plan_for(task, max_knots), trace, None)
+
+
+def _follow(max_knots: int, task: Task) -> tuple[_Curve, Estimates]:
+    """A knot moves so that the coefficient which turns there stays on its threshold."""
+    curve, found = _find(max_knots, lax.stop_gradient(task))
+    balance, (_, term, units, _) = Balance(task), curve[1:]
+    held = ~term.active(curve.knots.points.coef)
+
+    def slack(balance: Balance, fits: Estimates) -> Array:
+        weights = term._replace(penalty=balance.penalty).weights()
+        weights = jnp.where(jnp.isinf(weights), 0, weights)
+        slacks = jnp.abs(jax.vmap(balance.pull)(fits)) - fits.lam[:, None] * weights
+        eligible = held & jnp.isfinite(term.weights()) & (balance.elastic.design.norm > 0)
+        turning = jnp.argmin(jnp.where(eligible, jnp.abs(slacks), jnp.inf), axis=1)
+        return slacks[jnp.arange(max_knots), turning]
+
+    fits = balance.follow(found, balance.level(found, slack))
+    factor = units.scale / balance.unit
+    pull, loss = jax.vmap(balance.pull)(fits) / factor, jax.vmap(balance.mean_loss)(fits)
+    model = curve._replace(
+        knots=Knots(fits.lam, Point(fits.coef * units.scale, pull, loss), curve.knots.found),
+        term=term._replace(penalty=balance.penalty, factor=factor),
+        units=units._replace(
+            X_mean=balance.X.correlate(balance.share) * balance.intercept,
+            y_mean=balance.best_intercept(jnp.zeros_like(factor)),
+        ),
+    )
+    return moving_like(curve, model, ~curve.valid, task), balance.finish(found, fits, task)
+
+
+@partial(jax.jit, static_argnames="max_knots")
+def _program(task: Task, max_knots: int) -> tuple[_Curve, Estimates]:
+    return differentiable(partial(_find, max_knots), partial(_follow, max_knots))(task)
 
 
 def exact_path(

@@ -25,7 +25,7 @@ class Knots(NamedTuple):
         above = jnp.clip(jnp.sum(self.lams >= lam) - 1, 0, self.found - 1)
         below = jnp.minimum(above + 1, self.found - 1)
         width = self.lams[above] - self.lams[below]
-        share = jnp.where(width > 0, jnp.clip((self.lams[above] - lam) / width, 0, 1), 0)
+        share = jnp.clip((self.lams[above] - lam) / jnp.where(width > 0, width, jnp.inf), 0, 1)
         start, end = (jax.tree.map(lambda x, i=i: x[i], self.points) for i in (above, below))
         coef, pull = (a + share * (b - a) for a, b in zip(start[:2], end[:2], strict=True))
         return infer_loss(start, coef, pull)
