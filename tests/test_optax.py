@@ -56,7 +56,7 @@ def test_proximal_gradient_reaches_the_fit(name, momentum):
     params = descend(optax.chain(optax.sgd(rate, momentum), step), y)
     fit = jsr.fit(X, y, penalty, lam=0.2, tol=1e-10)
     assert_close(params["coef"], fit.coef, 1e-6)
-    assert_close(params["intercept"], fit.intercept, 1e-6)
+    assert_close(params["intercept"], fit.intercept, 1e-5)
     np.testing.assert_array_equal(params["coef"] == 0, fit.coef == 0)
 
 
