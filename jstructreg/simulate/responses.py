@@ -64,7 +64,7 @@ class StudentT(Noise):
         self.df = positive("df", df)
 
     def sample(self, key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
-        return jax.random.t(key, self.df, shape, jnp.float32).astype(dtype)
+        return jax.random.t(key, jnp.float32(self.df), shape, jnp.float32).astype(dtype)
 
     @property
     def variance(self) -> float:
