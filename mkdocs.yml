@@ -1,6 +1,9 @@
 site_name: jstructreg
 site_description: Certified, batched structured regression in JAX
 strict: true
+exclude_docs: |
+  *.py
+  __pycache__/
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -11,8 +14,9 @@ theme:
   font: false
   features: [navigation.sections, content.code.copy]
 
+extra_css: [wide.css]
+
 markdown_extensions:
-  - pycon
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
@@ -23,10 +27,12 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/reference/fences.py]
             docstring_section_style: list
             docstring_options: {warn_unknown_params: false}
             heading_level: 3
             members_order: source
+            merge_init_into_class: true
             separate_signature: true
             show_bases: false
             show_root_heading: true
