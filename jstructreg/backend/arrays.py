@@ -1,5 +1,6 @@
 """Small array and pytree helpers."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -98,6 +99,16 @@ def zeros_of(shape: tuple[int, ...], dtype: Any) -> Array:
     """Zeros. Many are hidden from XLA, which would take seconds to fold their sums."""
     zeros = jnp.zeros(shape, dtype)
     return lax.optimization_barrier(zeros) if zeros.size > 2**13 else zeros
+
+
+def extended(array: np.ndarray, rows: int, dtype: Any = None) -> np.ndarray:
+    """A copy with rows of zeros added. It is aligned so that JAX's CPU backend makes no other."""
+    shape, dtype = (rows, *array.shape[1:]), np.dtype(dtype or array.dtype)
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + 64, "uint8")
+    copy = memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    copy[: len(array)], copy[len(array) :] = array, 0
+    return copy
 
 
 def is_traced(tree: Any) -> bool:

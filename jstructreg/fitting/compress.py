@@ -9,7 +9,7 @@ import scipy.sparse
 from jax import lax
 from jax.experimental.sparse import BCOO, BCSR
 
-from jstructreg.backend.arrays import is_traced
+from jstructreg.backend.arrays import extended, is_traced
 from jstructreg.backend.sparse import Compressed
 
 
@@ -46,21 +46,12 @@ def _from_scipy(X: Any) -> Compressed:
     spare = stride - X.nnz % stride
     counts = np.append(np.diff(X.indptr), spare)
     return Compressed(
-        _padded(X.data[: X.nnz], spare, X.dtype),
-        _padded(X.indices[: X.nnz], spare, np.dtype("int32")),
+        extended(X.data[: X.nnz], X.nnz + spare),
+        extended(X.indices[: X.nnz], X.nnz + spare, "int32"),
         np.repeat(np.arange(len(counts), dtype="int32"), counts),
         X.indptr.astype("int32"),
         int(X.shape[0]),
     )
-
-
-def _padded(values: np.ndarray, spare: int, dtype: np.dtype) -> np.ndarray:
-    """Aligned to 64 bytes, which lets JAX's CPU backend use the memory without another copy."""
-    size = (len(values) + spare) * dtype.itemsize
-    memory = np.zeros(size + 64, "uint8")
-    padded = memory[-memory.ctypes.data % 64 :][:size].view(dtype)
-    padded[: len(values)] = values
-    return padded
 
 
 def _from_traced(X: BCOO) -> Compressed:

@@ -25,6 +25,8 @@ def named_array(
 
     Of a data frame, only the ``wanted`` columns are taken, in that order.
     """
+    if nw.dependencies.is_pandas_dataframe(values) and (plain := _plain_pandas(values, wanted)):
+        return plain
     if not isinstance(values, Array | np.ndarray | numbers.Number):
         frame = nw.from_native(values, eager_only=True, pass_through=True)
         if isinstance(frame, nw.DataFrame):
@@ -86,13 +88,20 @@ def _select(name: str, frame: nw.DataFrame, wanted: Names) -> nw.DataFrame:
     return frame[:, [position[column] for column in wanted]]
 
 
+def _plain_pandas(frame: Any, wanted: Names | None) -> tuple[np.ndarray, Names] | None:
+    """A frame that needs no conversion. If it is wide, wrapping it would cost a third of a fit."""
+    dtypes, names = frame.dtypes.unique(), tuple(map(str, frame.columns.tolist()))
+    numeric = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
+    if numeric and wanted in (None, names) and frame.columns.is_unique:
+        return frame.to_numpy(np.result_type(bool, *dtypes)), names
+    return None
+
+
 def _from_frame(name: str, frame: nw.DataFrame) -> np.ndarray:
     """Plain numbers are taken whole: narwhals's schema of a wide frame costs several fits."""
     if frame.implementation.is_pandas():
-        native = frame.to_native()
-        dtypes = native.dtypes.unique()
-        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
-            return native.to_numpy(np.result_type(bool, *dtypes))
+        if plain := _plain_pandas(frame.to_native(), None):
+            return plain[0]
     elif not frame.select(~(nw.selectors.numeric() | nw.selectors.boolean())).columns:
         values = frame.to_numpy()
         if values.dtype != object:

@@ -26,7 +26,7 @@ class Folds(NamedTuple):
             raise ValueError(
                 "key and clusters shape the shuffle of a count of folds, not given labels"
             )
-        labels = _codes("folds", folds, n)
+        labels = label_codes("folds", folds, n)
         sizes = np.bincount(labels)
         if len(sizes) < 2:
             raise ValueError("folds must hold at least two different labels")
@@ -35,7 +35,11 @@ class Folds(NamedTuple):
     @classmethod
     def _shuffled(cls, count: int, n: int, key: Any, clusters: Any, strata: Any) -> "Folds":
         require_count("folds", count, least=2)
-        units = np.arange(n, dtype="int32") if clusters is None else _codes("clusters", clusters, n)
+        units = (
+            np.arange(n, dtype="int32")
+            if clusters is None
+            else label_codes("clusters", clusters, n)
+        )
         sizes = np.bincount(units)
         if count > len(sizes):
             kind = "rows" if clusters is None else "clusters"
@@ -70,7 +74,7 @@ def checked_key(key: Any) -> Any:
     return key
 
 
-def _codes(name: str, labels: Any, n: int) -> np.ndarray:
+def label_codes(name: str, labels: Any, n: int) -> np.ndarray:
     """Labels of any type as whole numbers from 0."""
     if is_traced(labels):
         raise TypeError(f"{name} must be concrete: close over it, or make it a static argument")

@@ -14,7 +14,7 @@ from jstructreg.fitting.result import Fit
 from jstructreg.losses import Loss
 from jstructreg.penalties import Penalty
 from jstructreg.selection.cross_validation import cross_validate
-from jstructreg.selection.folds import _codes as label_codes
+from jstructreg.selection.folds import label_codes
 from jstructreg.selection.result import Selection
 from jstructreg.sklearn.base import Penalized
 from jstructreg.sklearn.padding import padded

@@ -1,15 +1,14 @@
 """Add rows without weight, so that the folds of a search share one compiled program."""
 
-import math
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from jstructreg.backend.arrays import extended
+
 _FREE_ENTRIES = 4096
 """So many more entries of X cost no time that could be noticed."""
-_ALIGNMENT = 64
-"""JAX reads an array in place if it starts at a multiple of this many bytes, else copies it."""
 
 _sizes: dict[int, list[int]] = {}
 """For each number of columns, the numbers of rows that have been used. Any fixed rounding would
@@ -25,8 +24,8 @@ def padded(X: Any, y: np.ndarray, weight: np.ndarray | None) -> tuple[Any, np.nd
         X = X.copy()
         X.resize(size, p)
     else:
-        X = _extended(X, size)
-    return X, _extended(y, size), _extended(weight, size)
+        X = extended(X, size)
+    return X, extended(y, size), extended(weight, size)
 
 
 def _shared_size(n: int, p: int) -> int:
@@ -36,14 +35,3 @@ def _shared_size(n: int, p: int) -> int:
     if not (fitting := [size for size in sizes if n <= size <= n + 2 * room + 1]):
         sizes.append(n + room)
     return fitting[0] if fitting else n + room
-
-
-def _extended(array: np.ndarray, size: int) -> np.ndarray:
-    """With rows of zeros. This copy takes the place of the one that JAX would make."""
-    shape = size, *array.shape[1:]
-    length = math.prod(shape) * array.itemsize
-    memory = np.empty(length + _ALIGNMENT, "uint8")
-    start = -memory.ctypes.data % _ALIGNMENT
-    extended = memory[start : start + length].view(array.dtype).reshape(shape)
-    extended[: len(array)], extended[len(array) :] = array, 0
-    return extended

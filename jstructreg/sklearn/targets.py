@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from jstructreg.fitting.result import Fit
 from jstructreg.losses import Logistic, Loss, Multinomial, Squared
-from jstructreg.selection.folds import _codes as label_codes
+from jstructreg.selection.folds import label_codes
 from jstructreg.sklearn.base import Penalized
 
 
