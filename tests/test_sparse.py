@@ -35,6 +35,7 @@ def assert_same(sparse, dense, atol=1e-6):
 @pytest.mark.parametrize("on_cpu", [True, False])
 def test_products(on_cpu, monkeypatch):
     monkeypatch.setattr(device, "on_cpu", lambda: on_cpu)
+    jax.clear_caches()
     X, y = data()
     columns, gain = np.array([3, 12, 2, 5, 11], "int32"), np.arange(1.0, 6)
     entries = Entries(
@@ -44,6 +45,8 @@ def test_products(on_cpu, monkeypatch):
     expected = (picked - gain / 2) * gain * (picked != 0)
     np.testing.assert_allclose(jax.vmap(entries.times)(np.eye(5)).T, expected, atol=1e-12)
     np.testing.assert_allclose(entries.correlate(y, jax.numpy.square), y @ expected**2)
+    np.testing.assert_allclose(jax.grad(lambda x: entries.times(x) @ y)(gain), y @ expected)
+    jax.clear_caches()
 
 
 def test_every_format_has_one_layout():
@@ -179,6 +182,14 @@ def test_a_matrix_far_too_large_to_be_dense(penalty):
     y = X[:, :10] @ np.full(10, 50.0) + 0.01 * rng.normal(size=100_000)
     path = jsr.path(X, y, penalty, n_lams=3, lam_min_ratio=0.2)
     assert jsr.refit(X, y, path[-1]).objective < path.objective[-1]
+
+
+@pytest.mark.slow
+def test_the_gradient_of_a_path_does_not_hold_the_entries_for_each_lam():
+    X = scipy.sparse.random_array((2000, 2000), density=0.25, rng=np.random.default_rng(0))
+    gradient = jax.jit(jax.grad(lambda y: jsr.path(X, y).coef.sum()))
+    memory = gradient.lower(np.ones(2000)).compile().memory_analysis().temp_size_in_bytes
+    assert memory < 20 * 8 * X.nnz
 
 
 def test_errors():

@@ -15,21 +15,25 @@ from jstructreg.backend.arrays import Tree, choose
 def differentiable(program: Callable[..., Tree], stand_in: Callable[..., Tree]) -> Callable:
     """``program``, until it is differentiated; then ``stand_in``, which is right to first order."""
 
-    def rule(arguments: tuple, moves: tuple) -> tuple[Tree, Tree]:
+    def rule(arguments: tuple, moved: tuple) -> tuple[Tree, Tree]:
         message = "fits have first derivatives only; take finite differences of the gradient"
-        leaves, structure = jax.tree.flatten(not_differentiable(arguments, message))
-        # Only what moves is differentiated, so that a lam's derivative never holds one of X.
-        moving = {i: move for i, move in enumerate(jax.tree.leaves(moves)) if _moves(move)}
-
-        def of_moving(own: dict[int, Array]) -> Tree:
-            given = [own.get(i, leaf) for i, leaf in enumerate(leaves)]
-            return stand_in(*jax.tree.unflatten(structure, given))
-
-        return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
+        return partial_jvp(stand_in, not_differentiable(arguments, message), moved)
 
     function = jax.custom_jvp(lambda *arguments: program(*arguments))
     function.defjvp(rule, symbolic_zeros=True)
     return function
+
+
+def partial_jvp(function: Callable[..., Tree], arguments: tuple, moved: tuple) -> tuple[Tree, Tree]:
+    """``jax.jvp`` in only what moves, so that a derivative in lam never holds one in X."""
+    leaves, structure = jax.tree.flatten(arguments)
+    moving = {i: move for i, move in enumerate(jax.tree.leaves(moved)) if moves(move)}
+
+    def of_moving(own: dict[int, Array]) -> Tree:
+        given = [own.get(i, leaf) for i, leaf in enumerate(leaves)]
+        return function(*jax.tree.unflatten(structure, given))
+
+    return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
 
 
 def not_differentiable(tree: Tree, message: str) -> Tree:
@@ -77,6 +81,21 @@ def symmetric_map(function: Callable[[Tree], Tree], values: Tree) -> Tree:
     return unravel(lax.custom_linear_solve(lambda same: same, vector, solve, symmetric=True))
 
 
+def linear_map(forward: Callable, backward: Callable, values: Array, length: int) -> Array:
+    """The same for a map to ``length`` rows and its transpose. Zeros make it square for JAX."""
+
+    def padded(values: Array) -> Array:
+        return jnp.pad(values, [(0, size - len(values))] + [(0, 0)] * (values.ndim - 1))
+
+    size = max(length, len(values))
+    return lax.custom_linear_solve(
+        lambda same: same,
+        padded(values),
+        solve=lambda _, x: padded(forward(x[: len(values)])),
+        transpose_solve=lambda _, x: padded(backward(x[:length])),
+    )[:length]
+
+
 def change(values: Tree) -> Tree:
     """Zeros with the derivatives of these values."""
     return jax.tree.map(lambda x: _with_derivative_of(x, jnp.zeros_like(x)), values)
@@ -94,5 +113,5 @@ def _is_float(leaf: Any) -> bool:
     return jnp.issubdtype(leaf.dtype, jnp.floating)
 
 
-def _moves(move: Any) -> bool:
+def moves(move: Any) -> bool:
     return not isinstance(move, SymbolicZero) and _is_float(move)

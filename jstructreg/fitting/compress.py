@@ -10,7 +10,7 @@ from jax import lax
 from jax.experimental.sparse import BCOO, BCSR
 
 from jstructreg.backend.arrays import extended, is_traced
-from jstructreg.backend.sparse import Compressed
+from jstructreg.backend.sparse import TILE, Compressed
 
 
 def is_sparse(X: Any) -> bool:
@@ -43,7 +43,7 @@ def _from_scipy(X: Any) -> Compressed:
         raise ValueError(f"X has {X.nnz:,} entries, and the limit is {2**30:,}; drop some columns")
     # One of four lengths an octave, so that similar matrices share a compiled program.
     stride = max(2 ** (X.nnz.bit_length() - 3), 256)
-    spare = stride - X.nnz % stride
+    spare = TILE + -(X.nnz + TILE) % stride
     counts = np.append(np.diff(X.indptr), spare)
     return Compressed(
         extended(X.data[: X.nnz], X.nnz + spare),
@@ -55,13 +55,15 @@ def _from_scipy(X: Any) -> Compressed:
 
 
 def _from_traced(X: BCOO) -> Compressed:
-    (n, p), count = X.shape, len(X.data) + 1
-    rows, columns = jnp.pad(X.indices.astype("int32"), ((0, 1), (0, 0)), constant_values=n + p).T
+    (n, p), count = X.shape, len(X.data) + TILE
+    rows, columns = jnp.pad(X.indices.astype("int32"), ((0, TILE), (0, 0)), constant_values=n + p).T
     inside = (rows < n) & (columns < p)
     keys = jnp.where(inside, columns, p), jnp.where(inside, rows, 0), jnp.arange(count)
     columns, rows, order = lax.sort(keys, num_keys=2)
     place = jnp.cumsum((jnp.diff(rows, prepend=-1) != 0) | (jnp.diff(columns, prepend=-1) != 0)) - 1
-    values = jax.ops.segment_sum(jnp.where(inside, jnp.pad(X.data, (0, 1)), 0)[order], place, count)
+    values = jax.ops.segment_sum(
+        jnp.where(inside, jnp.pad(X.data, (0, TILE)), 0)[order], place, count
+    )
     columns = jnp.full_like(columns, p).at[place].set(columns)
     starts = jnp.searchsorted(columns, jnp.arange(p + 1, dtype="int32")).astype("int32")
     return Compressed(values, jnp.zeros_like(rows).at[place].set(rows), columns, starts, n)

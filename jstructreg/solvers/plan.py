@@ -96,11 +96,11 @@ class Plan(NamedTuple):
         """The size of the working set; 0 for none, where dense products are no dearer."""
         if self.is_iterative and not (self._gains_by_zeros and self.convex):
             return 0
+        if self.method == "newton" and self.p < 3 * self.support_room:
+            return 0
         if self.entries and self.is_iterative:  # a slot is then only an index
-            return min(self.p, max(self.support_room, self.p // 16))
-        return (
-            0 if self.method == "newton" and self.p < 3 * self.support_room else self.support_room
-        )
+            return max(self.support_room, self.p // 16)
+        return self.support_room
 
     @property
     def block_gram(self) -> bool:
@@ -152,7 +152,7 @@ class Plan(NamedTuple):
 
         A sparse product with 16 vectors is quicker than one with 10, as its loop vectorises.
         """
-        return min(self.n_lams, 16 if self.entries else 10)
+        return min(self.n_lams, 16 if self.entries and self.slots < self.p else 10)
 
     def forms_gram(self, uses: int) -> bool:
         """Whether the whole Gram matrix repays its cost over ``uses`` paths."""
