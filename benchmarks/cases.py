@@ -1,7 +1,9 @@
 """The problems of each suite."""
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -83,6 +85,12 @@ def large_sparse() -> Case:
     return with_grid(X, Y, depth=0.1)
 
 
+def at_one_lam(make: Callable[..., Case], *arguments: Any, **options: Any) -> Case:
+    """The middle one, about a tenth of ``lambda_max``."""
+    case = make(*arguments, **options)
+    return dataclasses.replace(case, lams=case.lams[[N_LAMS // 2]])
+
+
 def low_rank(n: int, p: int, q: int, n_lams: int) -> Case:
     """``q`` responses whose coefficients have rank 3."""
     rng = np.random.default_rng([n, p])
@@ -143,16 +151,18 @@ SUITES: dict[str, dict[str, Callable[[], Case]]] = {
         "50000x200000": large_sparse,
     },
     "gradients": {
-        "100x500": partial(simulated, 100, 500),
-        "100x20000": partial(simulated, 100, 20_000),
-        "1000x5000": partial(simulated, 1000, 5000),
-        "5000x200": partial(simulated, 5000, 200),
-        "100x500 vmap": partial(simulated, 100, 500, replicates=50),
-        "group 200x20000": partial(_grouped, 200, 20_000),
-        "SLOPE 200x2000": partial(simulated, 200, 2000, penalty=Slope(0.1)),
-        "ridge 200x20000": partial(simulated, 200, 20_000, penalty=Ridge()),
-        "logistic 200x20000": partial(simulated, 200, 20_000, loss=Logistic()),
-        "Cox 500x500": partial(simulated, 500, 500, loss=Cox()),
+        "100x500": partial(at_one_lam, simulated, 100, 500),
+        "100x20000": partial(at_one_lam, simulated, 100, 20_000),
+        "1000x5000": partial(at_one_lam, simulated, 1000, 5000),
+        "5000x200": partial(at_one_lam, simulated, 5000, 200),
+        "100x500 vmap": partial(at_one_lam, simulated, 100, 500, replicates=50),
+        "group 200x20000": partial(at_one_lam, _grouped, 200, 20_000),
+        "SLOPE 200x2000": partial(at_one_lam, simulated, 200, 2000, penalty=Slope(0.1)),
+        "ridge 200x20000": partial(at_one_lam, simulated, 200, 20_000, penalty=Ridge()),
+        "logistic 200x20000": partial(at_one_lam, simulated, 200, 20_000, loss=Logistic()),
+        "Cox 500x500": partial(at_one_lam, simulated, 500, 500, loss=Cox()),
+        "path 100x500": partial(simulated, 100, 500),
+        "path 100x20000": partial(simulated, 100, 20_000),
     },
     "structured": {
         "group 100x500 vmap": partial(_grouped, 100, 500, replicates=200),

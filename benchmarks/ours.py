@@ -45,14 +45,15 @@ def default_path(case: Case) -> Solver:
     return _timed(case, lambda X, y, _: jsr.path(X, y))
 
 
-def one_fit(case: Case, by: int | None = None) -> Solver:
-    """Under ``jit``, at the middle lam; with the gradient for X, y or lam, ``by`` place."""
+def gradient(case: Case, by: int | None = None) -> Solver:
+    """Under ``jit``, a fit or a path; with the gradient for X, y or lam, ``by`` place."""
     jax.config.update("jax_enable_x64", True)
     options = arguments(case)
-    lam = options.pop("lams")[len(case.lams) // 2]
+    lam = options.pop("lams").squeeze()
 
     def error(*data: Any) -> Any:
-        fit = jsr.fit(*data[:2], lam=data[2], **options)
+        solve, name = (jsr.path, "lams") if lam.ndim else (jsr.fit, "lam")
+        fit = solve(*data[:2], **{name: data[2]}, **options)
         return jax.numpy.sum((fit.coef - 1) ** 2), fit
 
     function = error if by is None else jax.value_and_grad(error, by, has_aux=True)
@@ -121,7 +122,7 @@ def _timed(case: Case, estimator: Estimator, dtype: str = "float64", devices: in
         jax.config.update("jax_num_cpu_devices", devices)
     jax.devices()  # starts the backend, whose memory is JAX's own
     X_bytes = 0 if case.X is None else _size(case.X)
-    floor = _memory("VmRSS") - X_bytes
+    floor = memory_of("VmRSS") - X_bytes
     X = None if case.X is None else case.X.astype(dtype, copy=False)
     # A mesh takes the same number of replicates on each device.
     Y = case.Y[: len(case.Y) // devices * devices].astype(dtype)
@@ -133,7 +134,7 @@ def _timed(case: Case, estimator: Estimator, dtype: str = "float64", devices: in
         start = time.perf_counter()
         result = jax.block_until_ready(estimator(*data, tol or DEFAULT_TOL))
         seconds = (time.perf_counter() - start) / len(Y)
-        memory = _memory("VmHWM") - floor
+        memory = memory_of("VmHWM") - floor
         limit = 3 * (X_bytes + sum(leaf.nbytes for leaf in jax.tree.leaves(result))) + 500e6
         fit = getattr(result, "path", result)
         coef, intercept = np.asarray(fit.coef), np.asarray(fit.intercept)
@@ -161,7 +162,7 @@ def _size(X: Any) -> int:
     return X.data.nbytes + X.indices.nbytes if sparse.issparse(X) else X.nbytes
 
 
-def _memory(field: str) -> float:
+def memory_of(field: str) -> float:
     """In bytes, on Linux. ``getrusage`` will not do: its peak starts at the parent process's."""
     status = Path("/proc/self/status")
     found = re.findall(rf"{field}:\s*(\d+) kB", status.read_text()) if status.exists() else []

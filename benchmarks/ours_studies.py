@@ -10,7 +10,7 @@ import numpy as np
 
 import jstructreg as jsr
 from benchmarks import data
-from benchmarks.ours import _memory
+from benchmarks.ours import memory_of
 from benchmarks.protocol import Solution, Solver
 from benchmarks.studies import Simulated, Studies
 
@@ -22,14 +22,14 @@ _COMPILED: dict[str, Callable[..., Any]] = {}
 def study(case: Simulated, cpu: bool = False, replicates: int | None = None) -> Solver:
     """A study keeps no coefficients, so the paths that are judged are fitted off the clock."""
     key, replicates = jax.random.key(0), replicates or len(case.Y)
-    floor = _memory("VmRSS")
+    floor = memory_of("VmRSS")
     scenario, estimators = _scenario(case), {case.estimator: _estimator(case)}
     run = partial(jsr.simulate.risk_study, key, scenario, estimators, progress=False)
 
     def solve(_: float | None) -> Solution:
         result, seconds = _clocked(partial(run, replicates=replicates), cpu)
         own = sum(x.nbytes for x in jax.tree.leaves([result.metrics, result.status]))
-        memory = _memory("VmHWM") - floor - own
+        memory = memory_of("VmHWM") - floor - own
         judged = case.Y[: Studies.sample if case.estimator == "cross_validate" else 0]
         paths = [jsr.path(case.X, y, lams=case.lams) for y in judged]
         coef, intercept = [path.coef for path in paths], [path.intercept for path in paths]

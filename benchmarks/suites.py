@@ -162,9 +162,9 @@ SUITES: dict[str, Versus | Relative | Studies | Layers] = {
         longest_call=15.0,
     ),
     "gradients": Relative(
-        baseline=Contestant("jsr.fit", "ours:one_fit"),
+        baseline=Contestant("the fit", "ours:gradient"),
         targets=[
-            (Contestant(f"gradient for {name}", "ours:one_fit", options={"by": by}), 2)
+            (Contestant(f"gradient for {name}", "ours:gradient", options={"by": by}), 2)
             for by, name in enumerate(["X", "y", "lam"])
         ],
     ),
