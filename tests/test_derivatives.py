@@ -232,6 +232,13 @@ def test_float32_with_many_columns(form, x64_off):
 
 
 @slow
+def test_copies_of_a_column_move_together():
+    X, y = regression()
+    X[:, 9] = X[:, 0]
+    assert_derivatives(lambda t: jsr.fit(X, y > 2, lam=t, loss=jsr.Logistic(), **EXACT).coef, 0.02)
+
+
+@slow
 def test_what_has_no_derivative_says_so():
     X, y = regression()
     for message, function in {

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
-from jstructreg.backend.arrays import Tree, choose
+from jstructreg.backend.arrays import Tree
 
 
 def differentiable(program: Callable[..., Tree], stand_in: Callable[..., Tree]) -> Callable:
@@ -58,7 +58,8 @@ def moving_like(value: Tree, model: Tree, unknown: Any, inputs: Any) -> Tree:
     def one(value: Array, model: Array) -> Array:
         if not _is_float(value):
             return value
-        mask = choose(jnp.asarray(unknown), jnp.ones(value.shape, bool), False)
+        mask = jnp.asarray(unknown)
+        mask = mask.reshape(mask.shape + (1,) * (value.ndim - mask.ndim))
         leak = lax.custom_linear_solve(
             lambda same: same,
             jnp.full_like(value, total),

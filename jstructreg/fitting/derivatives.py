@@ -156,7 +156,7 @@ class Balance:
             lever = design.mean / design.scale * self.intercept
             pull = push.coef.T / factor - push.intercept[..., None] * lever
             move = elastic.give(rest, push._replace(coef=pull), **options)  # type: ignore[arg-type]
-            level = move.intercept - dot(move.coef, lever)
+            level = move.intercept - jnp.sum(move.coef * lever, axis=-1)
             return Push((move.coef / factor).T, level, move.residual)
 
         workspace = 16 * self.plan.size

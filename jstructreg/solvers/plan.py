@@ -127,7 +127,8 @@ class Plan(NamedTuple):
         """The sizes of the sets of active columns on which derivatives are solved."""
         if not self.restricts or self.degree == 2 or self.identity:
             return ()
-        largest = min(self.support_room, 5 * self.p // 8)
+        by_rank = self.separable and self.degree == 1 and self.responses == 1
+        largest = min(self.support_room, 5 * self.p // 8, 9 * self.n // 8 if by_rank else self.p)
         return tuple(size for size in (largest // 8, largest // 3, largest) if size >= 24)
 
     @property

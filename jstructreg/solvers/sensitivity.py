@@ -13,10 +13,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jstructreg.backend.arrays import choose, epsilon
 from jstructreg.design.products import indices_of
 from jstructreg.losses.risk import by_row
-from jstructreg.solvers.model import Product
+from jstructreg.solvers.system import System
 from jstructreg.solvers.term import Term
 
 
@@ -121,70 +120,19 @@ class Elastic(NamedTuple):
             return unit * join(vectors.correlate(values), jnp.sum(values, axis=0))
 
         most = 100 + 10 * (count + 1) * push.intercept.size
-        inverse = partial(
-            _search, project, jacobian, lambda x: correlate(curvature.times(times(x))), most
-        )
+        system = System(project, jacobian, lambda x: correlate(curvature.times(times(x))), most)
+        inverse = system.pseudo_inverse
         force, residual = unit * join(push.coef, push.intercept), None
         if push.residual is not None:
             held = curvature.times(jnp.ones_like(rest.eta)) > 0
             root = held * jnp.sqrt(by_row(self.design.share, held))
-            residual = root * _search(
+            kinks = System(
                 lambda x: held * x,
-                lambda same: same,
+                lambda x: x,
                 lambda x: root * times(inverse(correlate(root * x))),
                 most,
-                -root * (push.residual + times(inverse(force))),
             )
+            residual = root * kinks.inverse(-root * (push.residual + times(inverse(force))))
             force += correlate(residual)
         move = unit * inverse(force)
         return Push(move[..., :-1], move[..., -1], residual)
-
-
-class _Search(NamedTuple):
-    move: Array
-    residual: Array
-    direction: Array
-    source: Array
-    """What J maps to the direction, so that its inverse is never needed."""
-    size: Array
-    error: Array
-    best: Array
-    least: Array
-    n_steps: Array
-
-
-def _search(
-    project: Product, jacobian: Product, hessian: Product, most: Array, push: Array
-) -> Array:
-    """Conjugate gradients, with J for the preconditioner. NaN if there is no solution.
-
-    What ``project`` removes J would too, but only after its rounding had stalled the search.
-    """
-    push = project(push)
-    first, eps = jacobian(push), epsilon(push)
-    scale = jnp.max(jnp.abs(first))
-    push, first = (x / jnp.where(scale > 0, scale, 1) for x in (push, first))
-    target, enough = max(1e-9, eps**0.75), eps**0.4
-
-    def advance(now: _Search) -> _Search:
-        bent = now.source - now.direction + hessian(now.direction)
-        step = now.size / jnp.sum(now.direction * bent)
-        move, residual = now.move + step * now.direction, project(now.residual - step * bent)
-        slid = jacobian(residual)
-        size, error = jnp.sum(residual * slid), jnp.max(jnp.abs(slid))
-        inertia = size / now.size
-        onward = slid + inertia * now.direction, residual + inertia * now.source
-        best = choose(error < now.least, (move, error), (now.best, now.least))
-        return _Search(move, residual, *onward, size, error, *best, now.n_steps + 1)
-
-    def unsolved(now: _Search) -> Array:
-        # Along a direction without curvature, rounding makes the error rise again.
-        rising = (now.least < enough) & (now.error > 100 * now.least)
-        return (now.error > target) & ~rising & (now.n_steps < most)
-
-    zeros, error = jnp.zeros_like(push), jnp.max(jnp.abs(first))
-    start = _Search(
-        zeros, push, first, push, jnp.sum(push * first), error, zeros, error, jnp.int32(0)
-    )
-    end = lax.while_loop(unsolved, advance, start)
-    return jnp.where(end.least <= enough, scale * end.best, jnp.nan)
