@@ -199,9 +199,8 @@ def make_task(
     has_free = unpenalized is not None or is_traced(weights) or not np.all(np.asarray(weights))
     sparse, weighted = isinstance(X, Compressed), sample_weight is not None
     exact = exact_method(loss, penalty, bounds is not None, identity, weighted, sparse)
-    fastest = exact and fastest_method(exact, n, p, sparse)
+    fastest = exact and fastest_method(exact, n, p, sparse, exact_supports)
     method = _method(solver, exact, fastest, iterative_method(loss, penalty, identity))
-    method = "homotopy" if exact_supports and method == "hybrid" else method
     task = Task(
         rows._replace(X=cast(X, dtype)),
         columns,

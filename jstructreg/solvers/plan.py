@@ -34,11 +34,16 @@ def exact_method(
     return None
 
 
-def fastest_method(exact: Method, n: int, p: int, sparse: bool) -> Method:
-    """The exact methods cost the cube of the rank, so FISTA overtakes them on large problems."""
+def fastest_method(exact: Method, n: int, p: int, sparse: bool, exact_supports: bool) -> Method:
+    """The exact methods cost the cube of the rank, so FISTA overtakes them on large problems.
+
+    On a CPU it does not if it would have to go on until every support is exact.
+    """
     if exact == "homotopy":
         small = min(n, p) <= (SMALL_GRAM if p <= SMALL_GRAM else 400)
-        return exact if small else "hybrid" if device.on_cpu() and not sparse else "fista"
+        if small or (exact_supports and device.on_cpu()):
+            return exact
+        return "hybrid" if device.on_cpu() and not sparse else "fista"
     return exact if exact == "prox" or min(n, p) <= 2048 else "fista"
 
 
