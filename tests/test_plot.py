@@ -148,6 +148,12 @@ def test_fitted_signals_follow_their_positions(path, ax):
     assert {NAMES[0], f"{NAMES[1]} (MAX_STEPS)", "data"} <= texts(ax)
 
 
+def test_a_legend_keeps_a_name_that_is_like_matplotlibs_own(path, ax):
+    ax.plot([0, 1])
+    plot.fitted_signal({"_children": path[1]}, ax, X=X)
+    assert [text.get_text() for text in ax.get_legend().texts] == ["_children"]
+
+
 def test_refusals(path, study):
     batch = stack([path, path])
     calls = {

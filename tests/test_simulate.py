@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_close
-from scipy import special, stats
+from scipy import sparse, special, stats
 from scipy.linalg import block_diag, toeplitz
 
 from jstructreg import simulate
@@ -82,6 +82,13 @@ def test_a_fixed_design_is_its_own_population(rows):
     assert_close(jax.jit(Scenario.prediction_error)(scenario, coef), expected)
     assert_close(scenario.sigma**2, np.var(X @ truth, axis=0).mean() / 4)
     assert_close(scenario.X, X, 0)
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.coo_array])
+def test_a_sparse_design_is_made_dense_if_it_fits(kind):
+    np.testing.assert_array_equal(Scenario(kind(ROWS), ONES).X, ROWS)
+    with pytest.raises(MemoryError, match="make a sparse X dense"):
+        Scenario(kind((10**6, 10**7)), np.ones(10**7, bool))
 
 
 def test_replicates_share_a_fixed_design():
@@ -197,6 +204,8 @@ REFUSED = {
     ),
     "float32 loses a noise of 1": lambda: Scenario(None, NARROW, intercept=1e7),
     "must be concrete": lambda: jax.jit(lambda sigma: Scenario(ROWS, ONES, sigma))(1.0),
+    "replicate must be a whole number": lambda: Scenario(ROWS, ONES).draw(KEY, 1.5),
+    "replicate must be from 0": lambda: Scenario(ROWS, ONES).draw(KEY, -1),
     "n must be at least 1": lambda: simulate.Independent(0, 3),
     r"rho must be in \[-1, 1\]": lambda: simulate.Autoregressive(5, 3, 1.5),
     r"rho must be in \[-0.5, 1\]": lambda: simulate.Equicorrelated(5, 3, -0.6),

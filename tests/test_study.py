@@ -190,10 +190,11 @@ def test_failures_of_real_fits_and_of_ones_own():
     estimators = {
         "short": lambda X, y: jsr.fit(X, y, lam=0.01, solver="fista", max_steps=1, tol=1e-12),
         "nan": lambda X, y: Estimate(y[:12] * jnp.nan),
+        "unknown": lambda X, y: Estimate(y[:12], status=256),
         "sound": marginal,
     }
     study = risk_study(KEY, FIXED, estimators, replicates=4)
-    assert study.failed == {"short": 4, "nan": 4, "sound": 0}
+    assert study.failed == {"short": 4, "nan": 4, "unknown": 4, "sound": 0}
 
 
 @pytest.mark.slow
@@ -257,6 +258,39 @@ def test_pieces_of_different_studies_are_not_joined(mixed):
         mixed.summary("risk")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        lambda k: Scenario(X, k * COEF),
+        lambda k: Scenario(X, COEF, intercept=k),
+        lambda k: Scenario(simulate.Autoregressive(40, 12, k / 2), COEF),
+        lambda k: Scenario(simulate.SideBySide([simulate.Block(40, 12, 0.5, 3 + k)]), COEF),
+        lambda k: Scenario(simulate.Independent(2, 5000), np.arange(5000) == 4 + k),
+    ],
+)
+def test_join_sees_signs_blocks_and_every_coefficient(scenario):
+    def piece(k, index):
+        return risk_study(KEY, scenario(k), {"z": marginal}, range(index, index + 1))
+
+    assert Study.join([piece(1, 0), piece(1, 1)]).replicates.tolist() == [0, 1]
+    with pytest.raises(ValueError, match="their scenario"):
+        Study.join([piece(1, 0), piece(-1, 1)])
+
+
+@pytest.mark.slow
+def test_the_last_replicate_can_be_drawn_again(x64_off):
+    scenario, last = Scenario(None, COEF), 2**32 - 1
+    study = risk_study(KEY, scenario, {"raw": lambda X, y: Estimate(y)}, range(last, last + 1))
+    error = np.sum((scenario.draw(KEY, last)[1] - COEF) ** 2)
+    np.testing.assert_allclose(study.values("raw", "estimation_error"), error, rtol=1e-5)
+
+
+def test_a_study_is_refused_under_a_transformation():
+    with pytest.raises(TypeError, match="outside jit and vmap"):
+        jax.eval_shape(lambda key: risk_study(key, FIXED, {"z": marginal}), KEY)
+
+
 def test_the_bar_can_be_hidden(mixed, capsys):
     for progress in (True, False):
         risk_study(KEY, FIXED, {"z": marginal, "path": failing}, replicates=40, progress=progress)
@@ -280,6 +314,7 @@ REFUSED = {
     r"'a.b'\] returned coef of shape \(40,\)": returning(lambda X, y: {"b": Estimate(y)}),
     r"coef of shape \(2, 2, 12\)": returning(lambda X, y: Estimate(X[:4].reshape(2, 2, 12))),
     "intercept must be one number": returning(lambda X, y: Estimate(X[0], y)),
+    "status must be a jsr.Status": returning(lambda X, y: Estimate(X[0], status=y[0] > 0)),
     "needs concrete values": returning(lambda X, y: Estimate(np.linalg.lstsq(X, y)[0])),
     r"(?s)y must be \(40,\).*estimators\['a'\]": returning(lambda X, y: jsr.path(X, y[1:])),
     "for one fit must be one number": {"metrics": {"m": lambda fit, _: fit.coef}},

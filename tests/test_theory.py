@@ -11,7 +11,8 @@ import numpy as np
 import oracle
 import pytest
 from helpers import TALL, WIDE, assert_close, regression, sampled
-from scipy import optimize
+from jax.experimental.sparse import BCOO
+from scipy import optimize, sparse
 
 import jstructreg as jsr
 from jstructreg import theory
@@ -272,6 +273,30 @@ def test_structural_risk_over_radii_by_the_bound():
     true = np.logaddexp(0, (1 - 2 * y[5000:]) * choice.fits.predict(X[5000:])).mean(axis=1)
     assert np.all(true < choice.score) and np.all(np.diff(choice.bound) > 0)
     assert 0 < choice.index < 3 == np.argmin(choice.empirical_risk)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_array, BCOO.fromdense])
+def test_sparse_matrices_give_what_dense_ones_do(kind):
+    def results(X):
+        classes = {"radius": [0.1, 0.5], "validation": (X, SMALL[:, 1])}
+        return (
+            theory.ridge_bias_variance(X, SMALL[0], 1.0, LAMS).risk,
+            theory.rademacher(KEY, X, jsr.Lasso(), radius=1.0).value,
+            theory.rademacher_finite(KEY, X).value,
+            float(theory.shatters(X).shattered),
+            theory.minimise_structural_risk(X, SMALL[:, 0], **classes).score,
+        )
+
+    X = SMALL * (SMALL > 0)
+    for found, expected in zip(results(kind(X)), results(X), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-9)
+
+
+@pytest.mark.slow
+def test_a_design_gives_the_population_complexity():
+    found = theory.rademacher(KEY, jsr.simulate.Independent(8, 1), jsr.Lasso(), radius=1.0)
+    assert abs(found.value - math.sqrt(2 / math.pi / 8)) < 4 * found.se
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What all the pictures share: the axes, the scale of lam, names, and the mark of a failed fit."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from jstructreg.solvers.certificate import Status
 
 FAILED = "not converged"
 GREY = "0.72"
+_UNNAMED = re.compile(r"_child\d+|_nolegend_")
+"""What matplotlib calls a line that has no label."""
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -42,7 +45,10 @@ def falling(lams: Any) -> tuple[np.ndarray, np.ndarray]:
     """The lams from the largest down, and their places."""
     lams = np.asarray(lams, float)
     if not np.isfinite(lams).any():
-        raise ValueError("there is nothing to draw: no lam is finite, as after bad input")
+        raise ValueError(
+            "there is nothing to draw: no lam is finite, as after bad input or in an Estimate "
+            "that was not given lam="
+        )
     order = np.argsort(-lams, kind="stable")
     return lams[order], order
 
@@ -97,7 +103,7 @@ def name_metric(axis: Any, metric: str, more: str = "") -> None:
 def legend(ax: Axes) -> None:
     """Of all that has a label, once each. Matplotlib's own would drop a name that starts with _."""
     entries = {str(line.get_label()): line for line in ax.lines}
-    entries = {k: v for k, v in entries.items() if not k.startswith(("_child", "_nolegend_"))}
+    entries = {k: v for k, v in entries.items() if not _UNNAMED.fullmatch(k)}
     handles, labels = ax.get_legend_handles_labels()
     named = {**entries, **dict(zip(labels, handles, strict=True))}
     if not named:

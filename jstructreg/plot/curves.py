@@ -101,7 +101,7 @@ def _exact(ax: Axes | None, risk: RidgeRisk, metric: str) -> Axes:
 
 
 def _simulated(ax: Axes | None, study: Study, metric: str, names: list[str]) -> Axes:
-    averages = {name: study._average(name, metric) for name in names}
+    averages = {name: study.average(name, metric, warn=False) for name in names}
     paths = [name for name in names if study.status[name].ndim > 1]
     if not paths:
         raise ValueError(f"none of {names} returns a path; study_comparison draws single fits")

@@ -59,7 +59,7 @@ def coefficient_path(
         coef, fell_short = np.asarray(path.coef)[order], failed(path.status)[order]
     places = lams if against == "lam" else np.abs(coef).reshape(len(lams), -1).sum(axis=1)
     values, title = _one_value_a_column(coef, response)
-    names = _names(path._model.feature_names if feature_names is None else feature_names, values)
+    names = _names(path.feature_names if feature_names is None else feature_names, values)
     require_count("n_labels", n_labels, least=0)
 
     ax = axes(ax)

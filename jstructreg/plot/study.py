@@ -57,11 +57,11 @@ def with_failures(study: Study, name: str, space: str = " ") -> str:
 
 def _sample(study: Study, name: str, metric: str) -> np.ndarray:
     """The metric in each replicate, with NaN where the fit failed."""
-    values = study._values(name, metric)
+    values = study.values(name, metric)
     values = np.where(failed(study.status[name]), np.nan, values)
     if values.ndim == 1:
         return values
-    risk = study._average(name, "prediction_error").mean
+    risk = study.average(name, warn=False).mean
     return values[:, np.argmin(np.nan_to_num(risk, nan=np.inf))]
 
 

@@ -1,14 +1,20 @@
-"""The checks that the builders share."""
+"""The checks that the builders and the formulas share."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jstructreg.backend.arrays import is_traced
+from jstructreg.backend.device import require_memory
 from jstructreg.backend.rules import Rule, enforce, finite
-from jstructreg.fitting.convert import Numbers, named_array
+from jstructreg.fitting.compress import is_sparse
+from jstructreg.fitting.convert import Numbers, as_array, named_array
 from jstructreg.fitting.task import shaped
+
+_DENSE_BYTES = 32
+"""For each entry: the matrix and three working copies, in float64."""
 
 
 def number(name: str, value: Any, holds: Callable[[Any], Any], demand: str) -> float:
@@ -30,9 +36,28 @@ def concrete(name: str, values: Numbers) -> np.ndarray:
     return array
 
 
-def matrix(name: str, values: Any) -> Numbers:
-    array, names = named_array(name, values)
+def densified(name: str, values: Any) -> Any:
+    """A sparse matrix in full, and anything else as it is."""
+    if not is_sparse(values):
+        return values
+    require_memory(
+        _DENSE_BYTES * math.prod(values.shape),
+        f"studies and formulas make a sparse {name} dense, so give them fewer rows or columns",
+    )
+    return values.todense()
+
+
+def matrix(name: str, values: Any, axes: str = "(rows, columns)") -> Numbers:
+    """A dense, finite matrix that is not empty."""
+    array, names = named_array(name, densified(name, values))
     if array.ndim != 2 or array.size == 0:
-        raise ValueError(f"{name} must be (rows, columns), neither of them 0, not {array.shape}")
+        raise ValueError(f"{name} must be {axes}, with at least one of each, not {array.shape}")
     enforce([finite(name, array)], names)
+    return array
+
+
+def one_or_several(name: str, values: Any) -> Numbers:
+    array = as_array(name, values)
+    if array.ndim > 1 or array.size == 0:
+        raise ValueError(f"{name} must be one number or a list, not of shape {array.shape}")
     return array

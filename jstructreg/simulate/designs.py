@@ -140,6 +140,9 @@ class SideBySide(Design):
         variances = (design.variance(part) for design, part in self._parts(coef))
         return sum(variances, (self.mean(coef) + intercept) ** 2)
 
+    def __repr__(self) -> str:
+        return f"SideBySide({list(self.designs)})"
+
     def _parts(self, coef: Array) -> list[tuple[Design, Array]]:
         ends = np.cumsum([design.shape[1] for design in self.designs])
         return list(zip(self.designs, jnp.split(coef, ends[:-1], axis=-1), strict=True))

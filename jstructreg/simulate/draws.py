@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jstructreg.backend.arrays import is_traced
+from jstructreg.fitting.task import shaped
 from jstructreg.selection.folds import checked_key
 
 _GENERATOR = "threefry2x32"
@@ -28,6 +30,16 @@ def words_of(key: Any) -> Array:
     if (words := jax.random.key_data(checked_key(key))).ndim != 1:
         raise ValueError(f"key must be one key, not an array of {words.shape[:-1]} keys")
     return words if len(words) == 2 else jax.random.bits(key, (2,), "uint32")
+
+
+def checked_index(replicate: Any) -> Any:
+    """One replicate's index, in the type that a study gives it."""
+    index = shaped("replicate", replicate, None, ())
+    if index.dtype.kind not in "iu":
+        raise TypeError(f"replicate must be a whole number, not {replicate!r}")
+    if not is_traced(index) and not 0 <= int(index) < 2**32:
+        raise ValueError(f"replicate must be from 0 to 2**32 - 1, not {replicate}")
+    return index.astype("uint32")
 
 
 @jax.jit

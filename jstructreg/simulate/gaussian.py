@@ -98,6 +98,10 @@ class Block(Design):
         common = jnp.sqrt(jnp.maximum(1 + (self.size - 1) * rho, 0))
         return (jnp.sqrt(1 - rho) * (blocks - mean) + common * mean).reshape(values.shape)
 
+    def __repr__(self) -> str:
+        blocks = f" in blocks of {self.size}" if self.size < self.shape[1] else ""
+        return super().__repr__() + blocks
+
 
 class Equicorrelated(Block):
     """N(0, 1) columns, every two of which have the correlation ``rho``."""

@@ -36,7 +36,7 @@ class Estimate(NamedTuple):
         coef: In the shape of the scenario's.
         intercept: () or (q,).
         lam: The level that it used, if any.
-        status: A ``Status``. Coefficients that are not finite count as ``BAD_INPUT``.
+        status: A ``Status``. Any other number, or a fit that is not finite, is ``BAD_INPUT``.
     """
 
     coef: Any
@@ -196,8 +196,14 @@ def _checked(label: str, result: Any, scenario: Scenario) -> Fit | Estimate:
         jnp.broadcast_to(shaped(f"{label}'s {name}", getattr(result, name), None, (), own), own)
         for name, own in shapes.items()
     )
+    if not jnp.issubdtype(status.dtype, jnp.integer):
+        raise TypeError(
+            f"{label}'s status must be a jsr.Status, not of {status.dtype}; from a flag, write "
+            "jnp.where(converged, jsr.Status.CONVERGED, jsr.Status.MAX_STEPS)"
+        )
     finite = (jnp.all(jnp.isfinite(x).reshape(*lams, -1), axis=-1) for x in (coef, intercept))
-    status = jnp.where(jnp.logical_and(*finite), status.astype("int32"), Status.BAD_INPUT.value)
+    sound = jnp.logical_and(*finite) & (status >= 0) & (status < len(Status))
+    status = jnp.where(sound, status.astype("int32"), Status.BAD_INPUT.value)
     return Estimate(coef, intercept.astype(coef.dtype), lam.astype(coef.dtype), status)
 
 

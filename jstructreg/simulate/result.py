@@ -53,10 +53,21 @@ class Study:
         """How many fits of each estimator did not converge."""
         return {name: int(np.sum(~self._converged(name))) for name in self.status}
 
-    def average(self, estimator: str, metric: str = "prediction_error") -> Average:
+    def values(self, estimator: str, metric: str = "prediction_error") -> np.ndarray:
+        """``metrics[estimator][metric]``, or an error that lists the names."""
+        if estimator not in self.metrics:
+            raise ValueError(f"the study has no estimator {estimator!r}, only {list(self.metrics)}")
+        if metric not in (measured := self.metrics[estimator]):
+            raise ValueError(f"the study has no metric {metric!r}, only {list(measured)}")
+        return measured[metric]
+
+    def average(
+        self, estimator: str, metric: str = "prediction_error", *, warn: bool = True
+    ) -> Average:
         """One metric's mean and standard error over the fits that converged; it warns of others."""
-        average = self._average(estimator, metric)
-        self._warn([estimator])
+        average = Average.of(self.values(estimator, metric), self._converged(estimator))
+        if warn:
+            self._warn([estimator])
         return average
 
     def summary(self, *metrics: str) -> Table:
@@ -68,7 +79,7 @@ class Study:
         parts = []
         for name, measured in self.metrics.items():
             for metric in metrics or measured:
-                average = self._average(name, metric)
+                average = self.average(name, metric, warn=False)
                 part = {"estimator": name, "metric": metric, **self._place(name)}
                 failed = len(self.replicates) - average.replicates
                 parts.append(part | average._asdict() | {"failed": failed})
@@ -83,7 +94,7 @@ class Study:
         are paired, so the noise that the two have in common cancels.
         """
         names, count = (first, second), len(self.replicates)
-        one, other = (self._values(name, metric).reshape(count, -1) for name in names)
+        one, other = (self.values(name, metric).reshape(count, -1) for name in names)
         if one.shape != other.shape and min(one.shape[1], other.shape[1]) > 1:
             raise ValueError(
                 f"{first!r} has {one.shape[1]} lams and {second!r} has {other.shape[1]}; "
@@ -164,18 +175,8 @@ class Study:
             return "scenario"
         return None if layout(self) == layout(other) else "estimators, metrics or number of lams"
 
-    def _values(self, estimator: str, metric: str) -> np.ndarray:
-        if estimator not in self.metrics:
-            raise ValueError(f"the study has no estimator {estimator!r}, only {list(self.metrics)}")
-        if metric not in (measured := self.metrics[estimator]):
-            raise ValueError(f"the study has no metric {metric!r}, only {list(measured)}")
-        return measured[metric]
-
     def _converged(self, estimator: str) -> np.ndarray:
         return self.status[estimator] == Status.CONVERGED
-
-    def _average(self, estimator: str, metric: str) -> Average:
-        return Average.of(self._values(estimator, metric), self._converged(estimator))
 
     def _place(self, estimator: str) -> dict[str, np.ndarray]:
         """The column that numbers a path's lams, if the study has a path."""

@@ -13,7 +13,7 @@ from jstructreg.fitting.convert import as_array, cast, working_dtype
 from jstructreg.fitting.task import shaped
 from jstructreg.simulate.checks import concrete, matrix, number, positive
 from jstructreg.simulate.designs import Design, Fixed, Signal
-from jstructreg.simulate.draws import Stream, stream_key, words_of
+from jstructreg.simulate.draws import Stream, checked_index, stream_key, words_of
 from jstructreg.simulate.responses import Gaussian, Noise, Response
 
 _BLUR = 0.02
@@ -26,8 +26,9 @@ class Scenario:
     It is a pytree whose numbers are data, so scenarios of one shape share a compiled study.
 
     Args:
-        X: (n, p), an array or a frame, for a fixed design; a ``Design`` such as
-            ``Autoregressive(n, p, rho)`` for a random one; or ``None`` for the identity.
+        X: (n, p), an array, a frame or a sparse matrix (made dense), for a fixed design; a
+            ``Design`` such as ``Autoregressive(n, p, rho)`` for a random one; or ``None`` for the
+            identity.
         coef: (p,), or (p, q) for several responses or classes.
         sigma: What multiplies the noise; by default 1.
         snr: Instead of ``sigma``, the variance of ``x @ coef`` over that of the noise.
@@ -35,7 +36,7 @@ class Scenario:
         response: A noise, by default ``Gaussian()``, or a GLM's law such as ``Bernoulli()``.
 
     >>> scenario = Scenario(X=[[1.0], [-1.0]], coef=[6.0], snr=4)
-    >>> float(scenario.sigma), scenario.draw(jax.random.key(0))[1].shape
+    >>> round(float(scenario.sigma), 6), scenario.draw(jax.random.key(0))[1].shape
     (3.0, (2,))
     """
 
@@ -96,7 +97,7 @@ class Scenario:
 
     def draw(self, key: Any, replicate: Any = 0) -> tuple[Any, Array]:
         """The ``(X, y)`` that ``risk_study(key, ...)`` gives its estimators in that replicate."""
-        return self.sample(stream_key(words_of(key), replicate, Stream.TRAINING))
+        return self.sample(stream_key(words_of(key), checked_index(replicate), Stream.TRAINING))
 
     def sample(self, key: Array) -> tuple[Any, Array]:
         """``(X, y)`` straight from a key. Under ``vmap`` a fixed X is shared."""
@@ -125,10 +126,8 @@ class Scenario:
     def _require_precision(self, design: Design, level: np.ndarray, variance: np.ndarray) -> None:
         """Estimators get X and y in the scenario's float type, too late to centre them."""
         dtype = self.coef.dtype
-        eps, remedy = (
-            np.finfo(dtype).eps,
-            "; centre X and the intercept, or use float64 with x64 on",
-        )
+        eps = np.finfo(dtype).eps
+        remedy = "; centre X and the intercept, or use float64 with x64 on"
         if (moments := getattr(design, "moments", None)) is not None:
             spread, size = np.linalg.norm(moments.root, axis=0), np.abs(moments.centre)
             varies = spread > 1e-13 * size

@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from tqdm.auto import tqdm
 
 from jstructreg.backend import device
+from jstructreg.backend.arrays import is_traced
 from jstructreg.fitting.grid import require_count
 from jstructreg.simulate.chunks import Chunks
 from jstructreg.simulate.devices import SHARED, SPLIT, Devices
@@ -29,8 +30,8 @@ def risk_study(
     key: Any,
     scenario: Scenario,
     estimators: Mapping[str, Callable[..., Any]],
-    *,
     replicates: int | range = 400,
+    *,
     metrics: Mapping[str, Callable[..., Any]] | None = None,
     batch_size: int | None = None,
     mesh: Mesh | None = None,
@@ -62,6 +63,8 @@ def risk_study(
     >>> bool(abs(mean - 2.0**2) < 3 * se)
     True
     """
+    if is_traced((key, scenario)):
+        raise TypeError("key and scenario must be concrete: call risk_study outside jit and vmap")
     words = np.asarray(words_of(key))
     if not isinstance(scenario, Scenario):
         raise TypeError(f"scenario must be a jsr.simulate.Scenario, not {type(scenario).__name__}")
@@ -153,8 +156,13 @@ def _collect(chunks: Iterator[Any], results: Any, bar: tqdm) -> None:
 
 
 def _fingerprint(scenario: Scenario) -> np.ndarray:
-    """Sums that rounding hardly moves, from at most a few thousand entries of each array."""
-    samples = (x.ravel()[:: x.size // 4096 + 1] for x in jax.tree.leaves(scenario))
-    sums = [np.abs(x) @ np.linspace(1, 2, x.size) for x in samples]
+    """Sums that rounding hardly moves. Of the design's matrices they take a few thousand sizes."""
+    parts = []
+    for x in jax.tree.leaves(scenario):
+        if x.ndim < 2 or x is scenario.coef:
+            parts += [np.maximum(x, 0).ravel(), np.minimum(x, 0).ravel()]
+        else:
+            parts.append(np.abs(x.ravel()[:: x.size // 4096 + 1]))
+    sums = [x @ np.linspace(1, 2, x.size) for x in parts]
     kinds = zlib.crc32(f"{scenario.design!r} {type(scenario.response).__name__}".encode())
     return np.array([kinds, *sums], float)

@@ -17,7 +17,8 @@ from jstructreg.fitting.task import make_task
 from jstructreg.losses import Squared
 from jstructreg.penalties import Penalty
 from jstructreg.selection.folds import checked_key
-from jstructreg.theory.inputs import matrix, one_or_several
+from jstructreg.simulate.checks import matrix, one_or_several
+from jstructreg.simulate.designs import Design
 from jstructreg.theory.support import require_support, support
 
 _NUMBERS_AT_ONCE = 2**22
@@ -89,8 +90,8 @@ def rademacher(
     exact. A direction that is unpenalised, and along which X varies, makes it ``inf``.
 
     Args:
-        X: The sample, for the empirical complexity. For the population's, a JAX function from a
-            key to such an X: every draw then has a fresh sample.
+        X: The sample, for the empirical complexity. For the population's, a ``Design`` or a JAX
+            function from a key to such an X: every draw then has a fresh sample.
         penalty: Any convex one. A user's own needs ``degree = 1`` or a ``conjugate``.
         radius: One number, or a grid whose entries share their signs.
         n_responses: For a (p, q) ``coef``, as of ``NuclearNorm``: q. Each has its own signs.
@@ -99,6 +100,7 @@ def rademacher(
     >>> rademacher(jax.random.key(0), np.eye(4), jsr.Lasso(), radius=2.0).value.item()
     0.5
     """
+    X = X.draw if isinstance(X, Design) else X
     sample = _first("X", X, key, "(rows, columns)")
     responses = () if n_responses is None else (n_responses,)
     require_count("n_responses", 1 if n_responses is None else n_responses)

@@ -12,7 +12,7 @@ from jstructreg.backend.device import require_memory
 from jstructreg.backend.rules import all_hold, enforce, finite, non_negative
 from jstructreg.fitting.convert import Numbers, cast, working_dtype
 from jstructreg.fitting.task import shaped
-from jstructreg.theory.inputs import matrix, one_or_several
+from jstructreg.simulate.checks import matrix, one_or_several
 
 
 class RidgeRisk(NamedTuple):

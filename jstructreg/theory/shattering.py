@@ -8,6 +8,7 @@ import numpy as np
 from jstructreg.backend.arrays import is_traced
 from jstructreg.backend.rules import enforce, finite
 from jstructreg.fitting.convert import named_array
+from jstructreg.simulate.checks import densified
 
 _BALANCINGS = 100
 
@@ -34,7 +35,7 @@ def shatters(points: Any, *, intercept: bool = False) -> Shattering:
     >>> shatters([[0, 0], [0, 1], [1, 0], [1, 1]], intercept=True).witness.tolist()
     [1, -1, -1, 1]
     """
-    given, names = named_array("points", points)
+    given, names = named_array("points", densified("points", points))
     if is_traced(given):
         raise TypeError("points must be concrete: call shatters outside jit and vmap")
     if given.ndim != 2:

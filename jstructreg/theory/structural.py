@@ -21,9 +21,9 @@ from jstructreg.losses import Loss, Squared
 from jstructreg.penalties import Lasso, Penalty
 from jstructreg.selection.folds import checked_key
 from jstructreg.selection.result import eligible_scores
+from jstructreg.simulate.checks import densified, matrix, one_or_several
 from jstructreg.theory.bounds import delta_rule, deviation_bound
 from jstructreg.theory.complexity import rademacher, radius_rule
-from jstructreg.theory.inputs import matrix, one_or_several
 
 
 class StructuralRisk(NamedTuple):
@@ -105,7 +105,7 @@ def minimise_structural_risk(
         key: Of ``rademacher``. The default is fixed.
         n_draws: Of ``rademacher``.
     """
-    matrix("X", X)
+    matrix("X", X := densified("X", X))
     task, context = make_task(X, y, penalty, loss=loss, intercept=False)
     if not loss.additive or len(task.coef_shape) > 1:
         raise ValueError("the risks here are means over rows of a loss of one prediction each")
