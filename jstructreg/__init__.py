@@ -6,7 +6,8 @@ from types import ModuleType
 from jstructreg import simulate, theory
 from jstructreg.estimators.adaptive import adaptive_lasso
 from jstructreg.estimators.constrained import fit_constrained
-from jstructreg.estimators.refit import gauss_lasso, refit
+from jstructreg.estimators.gauss import gauss_lasso
+from jstructreg.estimators.refit import refit
 from jstructreg.estimators.scaled import scaled_lasso
 from jstructreg.fitting.api import fit, lambda_max, path
 from jstructreg.fitting.exact import ExactPath, exact_path

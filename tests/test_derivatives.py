@@ -243,6 +243,7 @@ def test_what_has_no_derivative_says_so():
     X, y = regression()
     for message, function in {
         "first derivatives": jax.grad(lambda t: jsr.fit(X, y, lam=t).coef[0]),
+        "kinked": lambda t: jsr.fit_constrained(X, y, radius=t, loss=jsr.Absolute()).coef[0],
         "pass lams": lambda t: jsr.path(t * X, y, jsr.Ridge()).coef[0, 0],
     }.items():
         with pytest.raises(NotImplementedError, match=message):

@@ -104,3 +104,9 @@ def test_mixed_columns_keep_their_precision(package):
 
 def test_numbers_that_pandas_holds_as_objects():
     np.testing.assert_array_equal(named_array("X", pd.DataFrame(COLUMNS).astype(object))[0], X)
+
+
+def test_sparse_columns_of_pandas_are_numbers():
+    dummies = pd.get_dummies(pd.Series(list("abca")), sparse=True, dtype=float)
+    y = [3.0, 0.0, 1.0, 2.0]
+    assert jsr.lambda_max(dummies, y) == jsr.lambda_max(dummies.sparse.to_dense(), y) > 0

@@ -264,3 +264,10 @@ def test_sparse_equals_dense(Estimator):
     ours, expected = (Estimator(tol=1e-8).fit(data, labels) for data in (sparse, dense))
     assert_close(ours.coef_, expected.coef_, 1e-5)
     assert_close(ours.predict(sparse), expected.predict(dense), 1e-5)
+
+
+@pytest.mark.slow
+def test_a_fit_without_weights_can_be_refitted_without_them():
+    X, y = np.array([[1.0, 0], [-1, 0], [0, 1], [0, -1]]), np.array([4.0, -2, 1, 1])
+    fit = PenalizedRegressor(lam=0.5).fit(X, y).fit_
+    np.testing.assert_allclose(jsr.refit(X, y, fit).coef, [3, 0])

@@ -198,6 +198,8 @@ def test_errors():
         jsr.path(scipy.sparse.csr_array(X), y, jsr.Ridge(), solver="exact")
     with pytest.raises(ValueError, match="X must be dense"):
         jsr.information_criterion(scipy.sparse.csr_array(X), y, jsr.Ridge())
+    with pytest.raises(TypeError, match="only X may be"):
+        jsr.path(X, scipy.sparse.csr_array(y[:, None]))
     X[7, 3] = np.nan
     with pytest.raises(ValueError, match=r"X\[7, 3\] is nan"):
         jsr.lambda_max(scipy.sparse.csr_array(X), y)

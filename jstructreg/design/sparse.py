@@ -116,9 +116,9 @@ class SparseDesign(NamedTuple):
 
     @property
     def prefers_gram(self) -> bool:
-        return (
-            self.gram is not None and self.gram.size < 16 * self.weighted.entries.matrix.values.size
-        )
+        """A dense product takes about a sixteenth of the time for each entry."""
+        stored = self.weighted.entries.matrix.values.size
+        return self.gram is not None and self.gram.size < 16 * stored
 
     def times(self, coef: Array) -> Array:
         return self.weighted.times(coef).T
@@ -146,9 +146,8 @@ class SparseDesign(NamedTuple):
     def at_rows(self, rows: Array, coef: Array) -> Array:
         entries, ones = self.weighted.entries, jnp.ones_like(self.share)
         every_row = SparseVectors.of(entries.matrix, self.mean, entries.gain, ones)
-        return every_row.times(coef.reshape(-1, len(self.norm)))[rows].T.reshape(
-            *coef.shape[:-1], -1
-        )
+        predictions = every_row.times(coef.reshape(-1, len(self.norm)))[rows]
+        return predictions.T.reshape(*coef.shape[:-1], -1)
 
     def reach(self, values: Array) -> Array:
         return jnp.sqrt(jnp.sum(values**2))

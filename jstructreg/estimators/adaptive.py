@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from jstructreg.backend.implicit import differentiable, moving_like
 from jstructreg.backend.rules import Rule, enforce, finite, non_negative
-from jstructreg.estimators.refit import unshrink
+from jstructreg.estimators.repair import unshrink
 from jstructreg.estimators.scaled import named_level, solve_scaled
 from jstructreg.fitting.convert import as_array
 from jstructreg.fitting.derivatives import Balance

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.backend.arrays import choose
-from jstructreg.backend.implicit import differentiable
+from jstructreg.backend.implicit import differentiable, moving_like, not_differentiable
 from jstructreg.backend.rules import Rule, enforce
 from jstructreg.fitting.convert import as_array, cast
 from jstructreg.fitting.derivatives import Balance
@@ -67,12 +67,17 @@ def _find(task: Task, radii: Array, stopping: Stopping) -> Estimates:
 
 
 def _follow(task: Task, radii: Array, stopping: Stopping) -> Estimates:
+    if not task.response.loss.smooth and task.columns.penalty.degree == 1:
+        not_differentiable(
+            (task, radii), "under a kinked loss and a norm, differentiate jsr.fit at a lam instead"
+        )
     found, balance = _find(*lax.stop_gradient((task, radii, stopping))), Balance(task)
 
     def overshoot(balance: Balance, fits: Estimates) -> Array:
         return jax.vmap(lambda fit: balance.charge(fit, 1.0))(fits) - radii
 
     model = balance.follow(found, balance.level(found, overshoot))
+    model = model._replace(lam=moving_like(found.lam, model.lam, radii == 0, (task, radii)))
     return balance.finish(found, model, (task, radii))
 
 

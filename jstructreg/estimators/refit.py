@@ -2,7 +2,7 @@
 
 import dataclasses
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,19 +10,17 @@ import numpy as np
 from jax import Array, lax
 
 from jstructreg.backend.arrays import choose, dot, epsilon
-from jstructreg.backend.implicit import differentiable, moving_like, not_differentiable
-from jstructreg.backend.rules import Rule, enforce
-from jstructreg.fitting.convert import as_array, cast
-from jstructreg.fitting.derivatives import Balance, usable
-from jstructreg.fitting.estimates import Estimates, Prepared, Solved, flagged, worse
+from jstructreg.backend.implicit import differentiable, moving_like
+from jstructreg.backend.rules import enforce
+from jstructreg.estimators.repair import Repair, relax_rule
+from jstructreg.fitting.convert import cast
+from jstructreg.fitting.derivatives import Balance
+from jstructreg.fitting.estimates import Estimates, Prepared, Solved, flagged
 from jstructreg.fitting.grid import Count, Grid
 from jstructreg.fitting.paths import (
     EVERY_FIT,
-    MAX_STEPS,
-    TOL,
     Request,
     first,
-    follow_path,
     in_order,
     solve_request,
     stopping_rule,
@@ -31,106 +29,10 @@ from jstructreg.fitting.program import plan_for, run
 from jstructreg.fitting.report import report
 from jstructreg.fitting.result import Fit, Model
 from jstructreg.fitting.task import Context, Task, make_task, shaped
-from jstructreg.losses import Loss, Squared
-from jstructreg.penalties import Lasso
 from jstructreg.solvers.certificate import Certificate, Status
 from jstructreg.solvers.least_squares import magnitude
-from jstructreg.solvers.model import Point
-from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.problem import Problem
 from jstructreg.solvers.refine import Solution, Stopping
-from jstructreg.solvers.refits import refit_subspaces
-
-
-class Repair(NamedTuple):
-    """A path and its refit, from which any mixture of the two follows."""
-
-    fitted: Estimates
-    refitted: Estimates
-    relax: Array
-    losses: Array
-    """(lams, relaxes), as is ``relax``: the mean loss of each mixture."""
-
-    @classmethod
-    def of(
-        cls, plan: Plan, prepared: Prepared, stopping: Stopping, relax: Array, solved: Solved
-    ) -> "Repair":
-        refitted = unshrink(plan, prepared, stopping, solved)[1]
-        far, near = ((fits.solution.coef, fits.solution.intercept) for fits in (refitted, solved))
-        mix = partial(_mixture, far, near)
-        losses = lax.map(lambda relax: prepared.problem.model.losses(*mix(relax)), relax)
-        relaxes = jnp.broadcast_to(relax, losses.T.shape)
-        return cls(prepared.estimates(solved), prepared.estimates(refitted), relaxes, losses.T)
-
-    def relaxed(self, index: Array | int) -> Estimates:
-        """The mixture at one of the values of ``relax``."""
-        fitted, refitted, relax = self.fitted, self.refitted, self.relax[0, index]
-        coef, intercept = _mixture(refitted[:2], fitted[:2], relax)
-        objective = jnp.where(jnp.isnan(refitted.objective), jnp.nan, self.losses[:, index])
-        mixture = refitted._replace(coef=coef, intercept=intercept, objective=objective)
-        return choose(relax == 1, fitted._replace(multiplier=mixture.multiplier), mixture)
-
-    def following(self, task: Task, fitted: Estimates, relax: Array) -> "Repair":
-        """With derivatives, from those of the path."""
-        balance, inputs = Balance(task), (task, fitted, relax)
-        if task.columns.penalty.ties and not balance.penalty.polyhedral:
-            not_differentiable(inputs, "a refit of low rank has no derivative")
-        refitted = balance.follow(self.refitted, fitted.lam, refitted=True)
-
-        def losses(relax: Array) -> Array:
-            coef, intercept = _mixture(refitted[:2], usable(fitted)[:2], relax)
-            return jax.vmap(balance.mean_loss)(refitted._replace(coef=coef, intercept=intercept))
-
-        failed = self.refitted.status != Status.CONVERGED
-        return Repair(
-            fitted,
-            balance.finish(self.refitted, refitted, inputs, refitted=True),
-            jnp.broadcast_to(relax, self.relax.shape),
-            moving_like(self.losses, jax.vmap(losses)(relax).T, failed, inputs),
-        )
-
-
-def _mixture(refitted: Any, fitted: Any, relax: Array) -> Any:
-    return jax.tree.map(lambda far, near: far + relax * (near - far), refitted, fitted)
-
-
-def unshrink(
-    plan: Plan, prepared: Prepared, stopping: Stopping, solved: Solved
-) -> tuple[Point, Solved]:
-    """Refit each support, in the order given. A refit is no better than the fit it stands on."""
-    valid = solved.status != Status.BAD_INPUT
-    coef = choose(valid, solved.solution.coef, 0.0)
-    points, excess = refit_subspaces(prepared.problem, plan, stopping.unless(~jnp.any(valid)), coef)
-    unbounded = jax.vmap(lambda point: prepared.problem.model.gauge(point).unbounded)(points)
-    certificate = Certificate(points.loss, jnp.full_like(excess, jnp.nan), excess, unbounded)
-    solution = Solution.at(points, certificate, solved.solution.n_steps)
-    return points, Solved(solved.lams, solution, worse(solved.status, solution.status(stopping)))
-
-
-def relax_rule(relax: Any) -> Rule:
-    return Rule("relax", relax, lambda x: (x >= 0) & (x <= 1), "lie in [0, 1]")
-
-
-def _repair_path(task: Task, request: Request, relax: Array) -> Repair:
-    plan = plan_for(task, request.grid.size)
-
-    def path(prepared: Prepared, own: tuple[Request, Array]) -> Repair:
-        request, relax = own
-        then = partial(Repair.of, plan, prepared, request.stopping, relax)
-        return solve_request(plan, prepared, request, then)
-
-    return run(task, plan, path, (request, relax))
-
-
-def _follow_repair(task: Task, request: Request, relax: Array) -> Repair:
-    found = _repair_path(*lax.stop_gradient((task, request, relax)))
-    return found.following(task, follow_path(task, request.grid, found.fitted), relax)
-
-
-@jax.jit
-def repair_program(task: Task, request: Request, relax: Array) -> Repair:
-    """A path and its refit."""
-    return differentiable(_repair_path, _follow_repair)(task, request, relax)
 
 
 def _repair_given(
@@ -274,61 +176,3 @@ def refit(
     estimates = _refit_program(task, given, relax, stopping, model.polished, not fit._is_path)
     report(estimates, task, context)
     return Fit.of(estimates, Model.of(task, context, model.polished), fit._is_path)
-
-
-def _find_gauss(task: Task, request: Request) -> Estimates:
-    plan = plan_for(task, request.grid.size)
-
-    def path(prepared: Prepared, request: Request) -> Estimates:
-        def then(solved: Solved) -> Solved:
-            return unshrink(plan, prepared, request.stopping, solved)[1]
-
-        return prepared.estimates(solve_request(plan, prepared, request, then))
-
-    return run(task, plan, path, request)
-
-
-def _follow_gauss(task: Task, request: Request) -> Estimates:
-    found = _find_gauss(*lax.stop_gradient((task, request)))
-    return follow_path(task, request.grid, found, refitted=True)
-
-
-@partial(jax.jit, static_argnames="single")
-def _gauss_program(task: Task, request: Request, single: bool) -> Estimates:
-    return first(differentiable(_find_gauss, _follow_gauss)(task, request), single)
-
-
-def gauss_lasso(
-    X: Any,
-    y: Any,
-    *,
-    lam: Any,
-    loss: Loss = Squared(),
-    intercept: bool = True,
-    sample_weight: Any = None,
-    offset: Any = None,
-    standardize: bool = False,
-    unpenalized: Any = None,
-    bounds: Any = None,
-    tol: Any = TOL,
-    max_steps: Any = MAX_STEPS,
-    solver: str = "auto",
-) -> Fit:
-    """The unpenalised fit on the Lasso's exact support: ``refit`` of the Lasso, in one program.
-
-    ``lam`` is one number or a grid. The other arguments are those of ``fit``.
-
-    >>> X, y = [[1.0, 0.0], [-1.0, 0.0], [0.0, 1.0], [0.0, -1.0]], [4.0, -2.0, 2.0, 0.0]
-    >>> gauss_lasso(X, y, lam=[1.0, 0.1]).coef.round(4).tolist()
-    [[3.0, 0.0], [3.0, 1.0]]
-    """
-    task, context = make_task(
-        X, y, Lasso(), loss=loss, intercept=intercept, sample_weight=sample_weight, offset=offset,
-        standardize=standardize, unpenalized=unpenalized, bounds=bounds, solver=solver,
-        exact_supports=True,
-    )  # fmt: skip
-    single = as_array("lam", lam).ndim == 0
-    request = Request(Grid.of_lam(task, lam), stopping_rule(task, tol, max_steps, EVERY_FIT))
-    estimates = _gauss_program(task, request, single)
-    report(estimates, task, context)
-    return Fit.of(estimates, Model.of(task, context, polished=True), is_path=not single)

@@ -12,11 +12,11 @@ from jstructreg.fitting.paths import (
     Request,
     path_program,
     stopping_rule,
-    top_program,
 )
 from jstructreg.fitting.report import report
 from jstructreg.fitting.result import Fit, Model
 from jstructreg.fitting.task import make_task, shaped
+from jstructreg.fitting.top import top_program
 from jstructreg.losses import Loss, Squared
 from jstructreg.penalties import Lasso, Penalty
 

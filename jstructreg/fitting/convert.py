@@ -58,6 +58,8 @@ def require_finite(X: Any, names: Names | None) -> None:
 
 
 def _from_other(name: str, values: Any) -> Numbers:
+    if is_sparse(values):
+        raise TypeError(f"{name} is a sparse matrix, but only X may be; make it a dense array")
     if isinstance(values, np.ma.MaskedArray):
         return np.ma.filled(values.astype(float), np.nan)
     if isinstance(values, list | tuple) and is_traced(values):
@@ -112,7 +114,7 @@ def _from_frame(name: str, frame: nw.DataFrame) -> np.ndarray:
 def _from_column(name: str, column: Any) -> Numbers:
     """A missing value becomes NaN."""
     name, dtype = f"column {column.name!r} of {name}", column.dtype
-    if dtype == nw.Object:
+    if dtype in (nw.Object, nw.Unknown):
         return as_array(name, column.to_numpy())
     if not (dtype.is_numeric() or dtype == nw.Boolean):
         raise TypeError(f"{name} holds {dtype}, not numbers; encode or drop it")

@@ -10,14 +10,13 @@ import numpy as np
 from jax import Array, lax
 
 from jstructreg.backend.arrays import rarely
-from jstructreg.backend.implicit import differentiable, moving_like, not_differentiable
+from jstructreg.backend.implicit import differentiable, not_differentiable
 from jstructreg.backend.rules import enforce, non_negative
 from jstructreg.fitting.derivatives import Balance
 from jstructreg.fitting.estimates import Estimates, Prepared, Solved, flagged
-from jstructreg.fitting.grid import Count, Grid, require_count
+from jstructreg.fitting.grid import Grid, require_count
 from jstructreg.fitting.program import plan_for, run
 from jstructreg.fitting.task import Task, shaped
-from jstructreg.solvers.certificate import Status
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.refine import Stopping
 from jstructreg.solvers.solve import solve, warm_start
@@ -142,34 +141,3 @@ def _follow_path(task: Task, request: Request) -> Estimates:
 @partial(jax.jit, static_argnames="single")
 def path_program(task: Task, request: Request, single: bool = False) -> Estimates:
     return first(differentiable(_solve_path, _follow_path)(task, request), single)
-
-
-class Top(NamedTuple):
-    """``lambda_max``, and whether its input was bad."""
-
-    lam: Array
-    status: Array
-
-
-def _find_top(task: Task) -> Top:
-    plan = plan_for(task, 0)
-    plan = plan._replace(method="fista") if plan.method == "spectral" else plan
-
-    def top(prepared: Prepared, _: None) -> Top:
-        status = flagged(jnp.int32(Status.CONVERGED), prepared.valid)
-        return Top(jnp.where(prepared.valid, prepared.problem.top, jnp.nan), status)
-
-    return run(task, plan, top, None)
-
-
-def _follow_top(task: Task) -> Top:
-    still = lax.stop_gradient(task)
-    top = _find_top(still)
-    null = first(_solve_path(still, Request(Grid(Count(1), top.lam[None]), stopping_rule(task))))
-    model = top._replace(lam=top.lam * Balance(task).top_ratio(null))
-    return moving_like(top, model, null.status != Status.CONVERGED, task)
-
-
-@jax.jit
-def top_program(task: Task) -> Top:
-    return differentiable(_find_top, _follow_top)(task)

@@ -11,10 +11,9 @@ from jax import Array
 
 from jstructreg.backend.arrays import dot, is_traced
 from jstructreg.backend.rules import enforce, finite
-from jstructreg.backend.sparse import Compressed
-from jstructreg.design.sparse import SparseVectors
-from jstructreg.fitting.convert import Names, as_matrix, cast, require_finite, split
+from jstructreg.fitting.convert import Names, as_matrix, require_finite, split
 from jstructreg.fitting.estimates import Estimates
+from jstructreg.fitting.prediction import product
 from jstructreg.fitting.table import Table
 from jstructreg.fitting.task import Columns, Context, Settings, Task, shaped
 from jstructreg.losses import Loss
@@ -149,7 +148,7 @@ class Fit:
         level = self.intercept if self._level is None else self._level
         if origin is not None and self._is_path:
             origin = origin[..., None, :, :]
-        eta = (_sparse_product if isinstance(X, Compressed) else _product)(X, origin, coef)
+        eta = product(X, origin, coef)
         return eta + level.reshape(*self.lam.shape, 1, coef.shape[-1])
 
     def _matched(self, given: Any) -> Any:
@@ -213,32 +212,6 @@ class Fit:
         fields = {name: np.asarray(getattr(self, name)) for name in ("lam", "df", "gap")}
         spans = ", ".join(f"{name}={_span(values)}" for name, values in fields.items())
         return f"{head}, coef={self.coef.shape}, {spans}, {summarise(self.status)})"
-
-
-def _product(X: Any, origin: Array | None, coef: Array) -> Array:
-    """``(X - origin) @ coef``. The origin is in two parts, and X is split to match."""
-    if origin is None:
-        rows = jnp.asarray(cast(X, coef.dtype))
-    else:
-        rows = jnp.sum(split(X, coef.dtype) - origin[..., None, :], axis=-3)
-    return jnp.einsum("...np,...pq->...nq", rows, coef, precision="highest")
-
-
-def _sparse_product(X: Compressed, origin: Array | None, coef: Array) -> Array:
-    if origin is None:
-        return _times_parts(X.holding(cast(X.values, coef.dtype)[None]), None, coef)
-    return _times_parts(X.holding(split(X.values, coef.dtype)), origin, coef)
-
-
-@jax.jit
-def _times_parts(parts: Compressed, origin: Array | None, coef: Array) -> Array:
-    def one(origin: Array, coef: Array) -> Array:
-        ones = jnp.ones(parts.n, coef.dtype)
-        pairs = zip(parts.values, origin, strict=True)
-        return sum(SparseVectors.of(parts.holding(x), at, 1, ones).times(coef.T) for x, at in pairs)  # type: ignore[return-value]
-
-    origin = jnp.zeros((1, coef.shape[-2]), coef.dtype) if origin is None else origin
-    return jnp.vectorize(one, signature="(k,p),(p,q)->(n,q)")(origin, coef)
 
 
 def _one_part_an_axis(index: Any, shape: tuple[int, ...]) -> tuple:

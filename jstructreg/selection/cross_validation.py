@@ -11,7 +11,7 @@ from jax import Array
 from jstructreg.backend.arrays import choose, is_traced
 from jstructreg.backend.rules import Rule, all_hold, enforce, finite
 from jstructreg.design import shares
-from jstructreg.estimators.refit import Repair, relax_rule, repair_program
+from jstructreg.estimators.repair import Repair, relax_rule, repair_program
 from jstructreg.fitting.convert import as_array, cast
 from jstructreg.fitting.estimates import Estimates, flagged, worse
 from jstructreg.fitting.grid import Grid

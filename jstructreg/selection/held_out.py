@@ -11,7 +11,7 @@ from jax import Array, lax
 from jstructreg.backend.arrays import choose, divide, dot
 from jstructreg.backend.implicit import differentiable
 from jstructreg.design.raw import Raw
-from jstructreg.estimators.refit import repair_program, unshrink
+from jstructreg.estimators.repair import repair_program, unshrink
 from jstructreg.fitting.estimates import Estimates, Prepared, Solved
 from jstructreg.fitting.paths import Request, path_program, solve_request
 from jstructreg.fitting.program import plan_for, run

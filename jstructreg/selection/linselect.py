@@ -10,7 +10,7 @@ from jax import Array
 from jax.scipy.special import gammaln
 
 from jstructreg.backend.arrays import dot
-from jstructreg.estimators.refit import unshrink
+from jstructreg.estimators.repair import unshrink
 from jstructreg.fitting.convert import cast
 from jstructreg.fitting.estimates import Estimates, Prepared, Solved
 from jstructreg.fitting.grid import Grid

@@ -68,7 +68,8 @@ class Penalized(BaseEstimator):
         except ValueError:  # a fit reads all of X anyway, so only a failure costs another pass
             _require_finite(X, names)
             raise
-        return _named(jax.tree.map(np.asarray, result), names)
+        call = {"feature_names": names, "used_weights": weight is not None}
+        return _remembering(jax.tree.map(np.asarray, result), call)
 
     def _linear_predictor(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -142,10 +143,10 @@ def _require_finite(X: Any, names: Names | None) -> None:
         enforce([finite("X", X)._replace(demand="hold no NaN or inf; drop or impute them")], names)
 
 
-def _named(result: Any, names: Names | None) -> Any:
-    """The result with these feature names in each of its fits."""
+def _remembering(result: Any, given: dict[str, Any]) -> Any:
+    """The result, whose fits remember the user's call and not the layer's."""
 
-    def name(node: Any) -> Any:
-        return dataclasses.replace(node, feature_names=names) if isinstance(node, Model) else node
+    def mend(node: Any) -> Any:
+        return dataclasses.replace(node, **given) if isinstance(node, Model) else node
 
-    return jax.tree.map(name, result, is_leaf=lambda node: isinstance(node, Model))
+    return jax.tree.map(mend, result, is_leaf=lambda node: isinstance(node, Model))

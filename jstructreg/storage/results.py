@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jstructreg.fitting.curve import Curve
 from jstructreg.fitting.estimates import Units
-from jstructreg.fitting.exact import ExactPath, _Curve
+from jstructreg.fitting.exact import ExactPath
 from jstructreg.fitting.posing import pose_term
 from jstructreg.fitting.result import Fit
 from jstructreg.selection.result import Selection
@@ -116,7 +117,7 @@ def _rebuild_exact_path(content: Content, own: Own) -> ExactPath:
     posed = pose
     for _ in count.shape:
         posed = jax.vmap(posed)
-    curve = _Curve(
+    curve = Curve(
         knots=Knots(lams, Point(coef, pull, loss), count),
         origin=Point(
             np.zeros_like(scale), content["correlation_at_zero"], content["mean_loss_at_zero"]
