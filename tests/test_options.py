@@ -131,3 +131,13 @@ def test_df_counts_what_is_neither_zero_nor_at_a_bound():
     coef = np.asarray(fits.coef)
     assert coef[-1, 0] == upper[0]
     np.testing.assert_array_equal(fits.df, np.sum((coef != 0) & (lower < coef) & (coef < upper), 1))
+
+
+@pytest.mark.slow
+def test_weights_on_a_large_design_that_skip_every_other_row():
+    """The rows that roughly centre a large X are drawn by weight, so none of them is left out."""
+    X, y = regression((3000, 100), dtype="float32")
+    X[::2], X[1::2, 7] = 1e6, 3.0
+    fit = jsr.fit(X, y, lam=0.05, sample_weight=np.arange(3000) % 2, standardize=True)
+    kept = jsr.fit(X[1::2], y[1::2], lam=0.05, standardize=True)
+    np.testing.assert_allclose(fit.coef, kept.coef, atol=1e-4)

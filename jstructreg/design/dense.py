@@ -12,6 +12,8 @@ from jstructreg.design.block import Block
 from jstructreg.design.products import gram_of, sparse_dot, sum_over_rows
 from jstructreg.design.vectors import Vectors
 
+_WORTH_SAMPLING = 2**18
+
 
 def shares(sample_weight: Array | None, X: Any) -> Array:
     """Row weights that sum to 1."""
@@ -57,6 +59,20 @@ class Centring(NamedTuple):
         return jnp.sqrt(share)[:, None] * (columns - self.anchor - self.shift) * self.gain
 
 
+def _sample(X: Array, sample_weight: Array | None) -> tuple[Array, Array]:
+    """Some rows that stand for all, and their shares."""
+    stride = min(len(X) // 8 + 1, 32)
+    if sample_weight is None:
+        sample = lax.slice_in_dim(X, 0, None, stride)
+        return sample, shares(None, sample)
+    share, count = shares(sample_weight, X), len(X) // stride
+    if X.size < _WORTH_SAMPLING:
+        return X, share
+    places = (jnp.arange(count, dtype=X.dtype) + 0.5) / count
+    rows = jnp.minimum(jnp.searchsorted(jnp.cumsum(share), places), len(X) - 1)
+    return X[rows], shares((share[rows] > 0).astype(X.dtype), X)
+
+
 class Design(NamedTuple):
     """The matrix Z whose columns are X's, centred, weighted and of unit length.
 
@@ -81,9 +97,7 @@ class Design(NamedTuple):
     ) -> "Design":
         share = shares(sample_weight, X)
         # A sample of rows centres the columns well enough that one pass over X can do the rest.
-        stride = min(len(X) // 8 + 1, 32) if sample_weight is None else 1
-        sample, own = (lax.slice_in_dim(rows, 0, None, stride) for rows in (X, share))
-        rough, at_once = Centring.of(sample, shares(own, sample), intercept), gram and not store
+        rough, at_once = Centring.of(*_sample(X, sample_weight), intercept), gram and not store
 
         def moments(X: Array, share: Array) -> tuple[Array, Array]:
             columns = rough(X, share)
