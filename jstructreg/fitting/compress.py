@@ -44,7 +44,7 @@ def _from_scipy(X: Any) -> Compressed:
     # One of four lengths an octave, so that similar matrices share a compiled program.
     stride = max(2 ** (X.nnz.bit_length() - 3), 256)
     spare = TILE + -(X.nnz + TILE) % stride
-    counts = np.append(np.diff(X.indptr), spare)
+    counts = np.concatenate([np.diff(X.indptr), [spare]])
     return Compressed(
         extended(X.data[: X.nnz], X.nnz + spare),
         extended(X.indices[: X.nnz], X.nnz + spare, "int32"),
