@@ -114,7 +114,7 @@ def _from_frame(name: str, frame: nw.DataFrame) -> np.ndarray:
 def _from_column(name: str, column: Any) -> Numbers:
     """A missing value becomes NaN."""
     name, dtype = f"column {column.name!r} of {name}", column.dtype
-    if dtype in (nw.Object, nw.Unknown):
+    if dtype == nw.Object or (dtype == nw.Unknown and column.implementation.is_pandas()):
         return as_array(name, column.to_numpy())
     if not (dtype.is_numeric() or dtype == nw.Boolean):
         raise TypeError(f"{name} holds {dtype}, not numbers; encode or drop it")
