@@ -10,6 +10,7 @@ from helpers import assert_close, sampled
 from oracle import LOSSES, Oracle, entries, sample
 
 import jstructreg as jsr
+from jstructreg.backend.pytrees import as_pytree
 
 
 @jax.tree_util.register_dataclass
@@ -121,3 +122,24 @@ def test_a_penalty_as_a_constraint():
     X, y = sample("squared")
     fit = jsr.fit_constrained(X, y, own, radius=2.0, tol=1e-8)
     assert_close(fit.coef, Oracle(X, y, twin).solve_in_ball(2.0)[0][:, 0], 1e-4)
+
+
+def test_no_two_classes_have_equal_trees():
+    """JAX's caches go by this equality, so a fit could otherwise run another class's program."""
+
+    class Own(jsr.Loss):
+        def value(self, y, eta):
+            return (y - eta) ** 4
+
+    class Other(Own):
+        pass
+
+    parts = [
+        *(kind() for kind in (jsr.Squared, jsr.Absolute, jsr.Logistic, jsr.Hinge, jsr.Poisson)),
+        *(kind() for kind in (jsr.Lasso, jsr.Ridge, jsr.MCP, jsr.SCAD, jsr.NuclearNorm)),
+        *(kind() for kind in (jsr.ElasticNet, jsr.FusedLasso, jsr.Slope)),
+        *(kind(0.5) for kind in (jsr.Huber, jsr.Quantile)),
+        *(as_pytree(kind(), ()) for kind in (Own, Other)),
+    ]
+    trees = list(map(jax.tree.structure, parts))
+    assert [trees.count(tree) for tree in trees] == [1] * len(trees)

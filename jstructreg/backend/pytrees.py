@@ -1,12 +1,39 @@
-"""Let a user's own object pass through JAX's transformations."""
+"""Let the library's objects, and a user's own, pass through JAX's transformations."""
 
-from typing import Any
+import dataclasses
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
+Kind = TypeVar("Kind", bound=type)
+
 _CHILDREN = "_child_names"
 """JAX fills a tree with other objects at times, so a copy remembers which attributes they are."""
+
+
+def register(kind: Kind) -> Kind:
+    """``jax.tree_util.register_dataclass``, but with the class among the static data.
+
+    In JAX 0.10 and 0.11 the trees of two dataclasses with like fields compare equal. So when their
+    hashes meet in a cache, one class gets the other's compiled program.
+    """
+    fields = dataclasses.fields(kind)
+    static = [field.name for field in fields if field.metadata.get("static")]
+    names = [field.name for field in fields if field.name not in static]
+
+    def flatten(own: Any) -> tuple[list, tuple]:
+        return [getattr(own, name) for name in names], (kind, *(getattr(own, x) for x in static))
+
+    def with_keys(own: Any) -> tuple[list, tuple]:
+        children, rest = flatten(own)
+        return list(zip(map(jax.tree_util.GetAttrKey, names), children, strict=True)), rest
+
+    def unflatten(rest: tuple, children: Any) -> Any:
+        return kind(**dict(zip([*names, *static], [*children, *rest[1:]], strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(kind, with_keys, unflatten, flatten)
+    return kind
 
 
 def as_pytree(value: Any, nested: tuple[type, ...]) -> Any:

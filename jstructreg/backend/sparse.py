@@ -13,6 +13,7 @@ from jax.custom_batching import custom_vmap
 from jstructreg.backend import device
 from jstructreg.backend.arrays import entry, span, with_entry
 from jstructreg.backend.implicit import linear_map, moves, partial_jvp
+from jstructreg.backend.pytrees import register
 from jstructreg.backend.routine import routine
 from jstructreg.backend.scans import count_up, take
 
@@ -20,7 +21,7 @@ TILE = 8
 """Entries for one step of a loop. So many of padding must follow the last."""
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class Compressed:
     """Entries in the order of their columns, none repeated; then padding, in a column p."""

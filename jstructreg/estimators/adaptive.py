@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jstructreg.backend.implicit import differentiable, moving_like
+from jstructreg.backend.pytrees import register
 from jstructreg.backend.rules import Rule, enforce, finite, non_negative
 from jstructreg.estimators.repair import unshrink
 from jstructreg.estimators.scaled import named_level, solve_scaled
@@ -50,7 +51,7 @@ class _Inputs(NamedTuple):
     sigma: Any
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class EntrywiseLasso(Lasso):
     """A Lasso with a weight for each entry of a (p, q) ``coef``."""

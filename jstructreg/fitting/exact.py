@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jstructreg.backend.arrays import is_traced
+from jstructreg.backend.pytrees import register
 from jstructreg.backend.rules import enforce, non_negative
 from jstructreg.fitting.convert import Names, as_array, cast
 from jstructreg.fitting.curve import Curve, curve_program, estimates_at
@@ -20,7 +21,7 @@ from jstructreg.losses import Squared
 from jstructreg.penalties import Lasso, Penalty
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True, eq=False)
 class ExactPath:
     """The knots of the Lasso's path, between which it is linear.

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jstructreg.backend.arrays import dot, is_traced
+from jstructreg.backend.pytrees import register
 from jstructreg.backend.rules import enforce, finite
 from jstructreg.fitting.convert import Names, as_matrix, require_finite, split
 from jstructreg.fitting.estimates import Estimates
@@ -25,7 +26,7 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class Model:
     """What a fit remembers of its call. All the lams of a path share it."""
@@ -57,7 +58,7 @@ class Model:
         )
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True, eq=False)
 class Fit:
     """Coefficients with their certificate. A path or a batch adds leading axes to each field.

@@ -90,10 +90,12 @@ class Settings:
     has_flat: bool
     """The same for any other direction."""
     identity: bool
+    kinds: tuple[type, ...] = ()
+    """The classes of the penalty and the loss, which JAX may confuse if a user registered them."""
 
     def remembered(self) -> "Settings":
         """As a result keeps them, so that the fits of different solvers are the same pytree."""
-        return dataclasses.replace(self, method="fista")
+        return dataclasses.replace(self, method="fista", kinds=())
 
 
 class Task(NamedTuple):
@@ -205,7 +207,15 @@ def make_task(
         rows._replace(X=cast(X, dtype)),
         columns,
         Response(loss, cast(y, dtype), None if offset is None else cast(offset, dtype)),
-        Settings(intercept, bool(standardize), method, has_free or has_flat, has_flat, identity),
+        Settings(
+            intercept,
+            bool(standardize),
+            method,
+            has_free or has_flat,
+            has_flat,
+            identity,
+            (type(penalty), type(loss)),
+        ),
     )
     return task, context
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jstructreg.backend.pytrees import register
 from jstructreg.backend.rules import Rule
 from jstructreg.losses.base import Loss, over_responses, x_log_x
 from jstructreg.losses.kinked import Kinked
@@ -40,7 +41,7 @@ class _Binary(Loss):
         yield Rule("y", y, has_both, "hold both classes, but only one class has any weight")
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class Logistic(_Binary):
     """``log(1 + exp(-s * eta))``, where s is +1 for the positive class and -1 for the other.
@@ -66,7 +67,7 @@ class Logistic(_Binary):
         return jax.nn.sigmoid(eta)
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class Hinge(_Binary, Kinked):
     """``max(1 - s * eta, 0)``, for s as in ``Logistic``. With ``Ridge`` it is the linear SVM.

@@ -4,18 +4,18 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jstructreg.backend.arrays import is_traced
+from jstructreg.backend.pytrees import register
 from jstructreg.backend.rules import Rule
 from jstructreg.losses.base import Loss
 from jstructreg.losses.risk import Curvature
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class Cox(Loss):
     """``log(sum(exp(eta[time >= time[i]]))) - eta[i]`` for each event i, and 0 if censored.

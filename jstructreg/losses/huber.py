@@ -1,17 +1,17 @@
 import dataclasses
 from collections.abc import Iterator
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jstructreg.backend.pytrees import register
 from jstructreg.backend.rules import Rule
 from jstructreg.losses.base import Loss, over_responses
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class Huber(Loss):
     """``r**2 / 2`` for a residual within ``delta``, and ``delta * (abs(r) - delta / 2)`` beyond.

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jstructreg.backend.pytrees import register
 from jstructreg.backend.rules import Rule
 from jstructreg.losses.base import Loss, x_log_x
 from jstructreg.losses.risk import Curvature, RowRisk
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class Multinomial(Loss):
     """``logsumexp(eta) - eta[y]``, for y in 0 to ``n_classes - 1``. ``coef`` is (p, n_classes).

@@ -2,15 +2,15 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jstructreg.backend.pytrees import register
 from jstructreg.backend.rules import Rule
 from jstructreg.losses.base import Loss, over_responses
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class Poisson(Loss):
     """Half the deviance of a count with mean ``mu = exp(eta)``: ``y * log(y / mu) - y + mu``.

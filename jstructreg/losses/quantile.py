@@ -1,11 +1,11 @@
 import dataclasses
 from collections.abc import Iterator
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jstructreg.backend.pytrees import register
 from jstructreg.backend.rules import Rule
 from jstructreg.losses.kinked import Kinked
 
@@ -19,7 +19,7 @@ class _Laplace(Kinked):
         return 2 * n * jnp.log(mean)
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class Quantile(_Laplace):
     """The pinball loss, ``max(q * (y - eta), (q - 1) * (y - eta))``, which fits the q-quantile.
@@ -38,7 +38,7 @@ class Quantile(_Laplace):
         yield Rule("q", self.q, lambda x: (x > 0) & (x < 1), "lie strictly between 0 and 1")
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class Absolute(_Laplace):
     """``abs(y - eta)``, which fits the median.

@@ -1,13 +1,13 @@
 import dataclasses
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jstructreg.backend.pytrees import register
 from jstructreg.losses.base import Loss, over_responses
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class Squared(Loss):
     """Half the squared residual, ``(y - eta)**2 / 2``, summed over the responses of a row."""

@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Iterator
 from typing import ClassVar, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jstructreg.backend.arrays import divide
+from jstructreg.backend.pytrees import register
 from jstructreg.backend.rules import Rule
 from jstructreg.penalties.base import Penalty
 from jstructreg.penalties.lasso import Lasso
@@ -73,7 +73,7 @@ class FoldedConcave(Penalty):
         )
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class Tangent(Lasso):
     """A Lasso with one finite weight a coefficient, so that a column's responses may differ."""

@@ -1,19 +1,19 @@
 import dataclasses
 from collections.abc import Iterator
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from jstructreg.backend.arrays import divide
+from jstructreg.backend.pytrees import register
 from jstructreg.backend.rules import Rule
 from jstructreg.penalties.lasso import Lasso
 from jstructreg.penalties.ridge import Ridge
 from jstructreg.penalties.separable import Separable
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class ElasticNet(Separable):
     """``lam * sum(weights * (l1_ratio * abs(coef) + (1 - l1_ratio) * coef**2 / 2))``.

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jstructreg.backend.arrays import is_traced
+from jstructreg.backend.pytrees import register
 from jstructreg.backend.routine import routine
 from jstructreg.backend.rules import Rule
 from jstructreg.backend.scans import largest, take, total_of
@@ -18,7 +19,7 @@ from jstructreg.penalties.separable import soft_threshold
 from jstructreg.penalties.total_variation import denoise, dual_norm
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class FusedLasso(Description):
     """``lam * (l1_ratio * sum(abs(coef)) + (1 - l1_ratio) * sum(weights * abs(diff(coef))))``.
@@ -119,7 +120,7 @@ class Segments(NamedTuple):
         return self.layout.back(self.runs.firsts(self.layout.along(coef)), coef)
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class Chain(Penalty):
     """``FusedLasso``, as ``l1 * sum(abs(x)) + sum(edges[1:-1] * abs(diff(x)))``."""

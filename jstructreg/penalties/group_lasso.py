@@ -1,18 +1,18 @@
 import dataclasses
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from jstructreg.backend.arrays import divide, epsilon
+from jstructreg.backend.pytrees import register
 from jstructreg.penalties.base import Penalty
 from jstructreg.penalties.groups import Grouped, Groups, root
 from jstructreg.penalties.lasso import Lasso
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class GroupLasso(Grouped):
     """``lam * sum(weights[g] * norm(coef[groups == g]))``, which selects whole groups.
@@ -38,7 +38,7 @@ class GroupLasso(Grouped):
         return self.group_weights()
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class GroupNorm(Penalty):
     """The group Lasso as the solvers use it: a Lasso on the groups' norms."""

@@ -1,15 +1,15 @@
 import dataclasses
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from jstructreg.backend.arrays import divide
+from jstructreg.backend.pytrees import register
 from jstructreg.penalties.separable import Separable, soft_threshold
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class Lasso(Separable):
     """The weighted l1 norm, ``lam * sum(weights * abs(coef))``.

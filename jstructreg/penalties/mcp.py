@@ -1,12 +1,12 @@
 import dataclasses
 
-import jax
 from jax.typing import ArrayLike
 
+from jstructreg.backend.pytrees import register
 from jstructreg.penalties.concave import FoldedConcave
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class MCP(FoldedConcave):
     """``sum(lam * t - t**2 / (2 * gamma))``, where ``t = minimum(abs(coef), gamma * lam)``.

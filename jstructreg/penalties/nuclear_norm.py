@@ -7,13 +7,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jstructreg.backend.arrays import dot, epsilon
+from jstructreg.backend.pytrees import register
 from jstructreg.penalties.base import Description, Penalty
 
 _RANK_ROUNDINGS = 16
 """A singular value counts if it is more than this many roundings of the whole matrix."""
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class NuclearNorm(Description):
     """``lam`` times the sum of a (p, q) ``coef``'s singular values, which lowers its rank.
@@ -37,7 +38,7 @@ class NuclearNorm(Description):
             )
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class SingularValueSum(Penalty):
     """The nuclear norm as the solvers use it."""

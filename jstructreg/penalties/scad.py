@@ -1,12 +1,12 @@
 import dataclasses
 
-import jax
 from jax.typing import ArrayLike
 
+from jstructreg.backend.pytrees import register
 from jstructreg.penalties.concave import FoldedConcave
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class SCAD(FoldedConcave):
     """``sum(lam * t - maximum(t - lam, 0)**2 / (2 * (gamma - 1)))``, with ``t`` as for ``MCP``.

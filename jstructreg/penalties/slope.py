@@ -2,7 +2,6 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -10,6 +9,7 @@ from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
 from jstructreg.backend.arrays import divide, entry, module_of
+from jstructreg.backend.pytrees import register
 from jstructreg.backend.routine import routine
 from jstructreg.backend.rules import Rule, non_negative
 from jstructreg.backend.scans import largest
@@ -24,7 +24,7 @@ _EXACT_SHARE = 0.5
 """Entry levels are exact down to this share of the largest."""
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class Slope(Description):
     """The sorted l1 norm, ``lam * sum(weights * sort(abs(coef), descending=True))``.
@@ -81,7 +81,7 @@ def _never_rises(weights: Any) -> Any:
     return weights <= weights[np.maximum(np.arange(len(weights)) - 1, 0)]
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class SortedL1(Penalty):
     """``Slope``, with a weight for each rank."""

@@ -2,12 +2,12 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jstructreg.backend.arrays import divide, epsilon, module_of
+from jstructreg.backend.pytrees import register
 from jstructreg.backend.rules import Rule
 from jstructreg.penalties.base import Penalty
 from jstructreg.penalties.group_lasso import GroupNorm
@@ -17,7 +17,7 @@ from jstructreg.penalties.lasso import Lasso
 _MAX_NEWTON_STEPS = 40
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class SparseGroupLasso(Grouped):
     """``l1_ratio`` times the Lasso, plus ``1 - l1_ratio`` times ``GroupLasso(groups, weights)``.
@@ -55,7 +55,7 @@ def _share(fraction: Any, weights: Any, module: Any = jnp) -> Any:
     return module.where(excluded, weights, fraction * module.where(excluded, 0, weights))
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True)
 class SparseGroupNorm(Penalty):
     """The sparse group Lasso as the solvers use it."""

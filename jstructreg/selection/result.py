@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jstructreg.backend.arrays import is_traced
 from jstructreg.backend.implicit import differentiable, moving_like
+from jstructreg.backend.pytrees import register
 from jstructreg.fitting.convert import Names
 from jstructreg.fitting.estimates import Estimates
 from jstructreg.fitting.paths import Request, follow_path
@@ -18,7 +19,7 @@ from jstructreg.fitting.task import Task
 from jstructreg.solvers.certificate import Status
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True, eq=False)
 class Selection:
     """The outcome of a rule for choosing lam.

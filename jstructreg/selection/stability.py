@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jstructreg.backend.arrays import choose, divide, epsilon
 from jstructreg.backend.implicit import not_differentiable
+from jstructreg.backend.pytrees import register
 from jstructreg.backend.rules import Rule, enforce
 from jstructreg.design import shares
 from jstructreg.fitting.convert import Names
@@ -47,7 +48,7 @@ AT_ONCE = 10
 """Half-samples that are fitted as one batch, before they are added to the counts."""
 
 
-@jax.tree_util.register_dataclass
+@register
 @dataclasses.dataclass(frozen=True, eq=False)
 class Stability:
     """How often each column is selected.
