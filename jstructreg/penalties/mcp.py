@@ -14,7 +14,8 @@ class MCP(FoldedConcave):
     The minimax concave penalty selects like the Lasso, but does not shrink coefficients beyond
     ``gamma * lam``, for a ``gamma`` above 1. A fit is a stationary point, reached from the Lasso's.
 
-    >>> MCP(3.0).prox(jax.numpy.array([0.5, 2.0, 4.0]), step=1.0).tolist()
+    >>> import jax.numpy as jnp
+    >>> MCP(3.0).prox(jnp.array([0.5, 2.0, 4.0]), step=1.0).tolist()
     [0.0, 1.5, 4.0]
     """
 

@@ -14,7 +14,8 @@ class SCAD(FoldedConcave):
     The smoothly clipped absolute deviation is the Lasso up to ``lam`` and flat beyond
     ``gamma * lam``, for a ``gamma`` above 2. A fit is a stationary point, reached from the Lasso's.
 
-    >>> SCAD(3.0).prox(jax.numpy.array([0.5, 1.5, 2.5, 4.0]), step=1.0).tolist()
+    >>> import jax.numpy as jnp
+    >>> SCAD(3.0).prox(jnp.array([0.5, 1.5, 2.5, 4.0]), step=1.0).tolist()
     [0.0, 0.5, 2.0, 4.0]
     """
 
