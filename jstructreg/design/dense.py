@@ -196,16 +196,19 @@ class Design(NamedTuple):
         return jnp.sqrt(jnp.sum(values**2))
 
     def with_vectors(self, by_column: bool) -> "Design":
-        vectors = self.picked(None)
-        return self._replace(vectors=Vectors.of(vectors.exact.by_row.T) if by_column else vectors)  # type: ignore[union-attr]
+        matrix = self._unweighted(None)
+        return self._replace(vectors=Vectors.of(matrix.T) if by_column else Vectors.of_rows(matrix))
 
     def picked(self, columns: Array | None) -> Vectors:
         """``vectors`` for these columns, or all, straight from X. The index p gives zeros."""
+        return Vectors.of_rows(self._unweighted(columns))
+
+    def _unweighted(self, columns: Array | None) -> Array:
         X, centring = self.X, self.centring
         if columns is not None:
             take = partial(jnp.take, indices=columns, axis=-1, fill_value=0)
             X, centring = jax.tree.map(take, (X, centring))
-        return Vectors.of_rows(centring(X, (self.share > 0).astype(self.share.dtype)))
+        return centring(X, (self.share > 0).astype(self.share.dtype))
 
     def without_vectors(self) -> "Design":
         return self._replace(stored=self.matrix, vectors=None)

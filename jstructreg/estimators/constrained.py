@@ -10,7 +10,7 @@ from jax import Array, lax
 from jstructreg.backend.arrays import choose
 from jstructreg.backend.implicit import differentiable, moving_like, not_differentiable
 from jstructreg.backend.rules import Rule, enforce
-from jstructreg.fitting.convert import as_array, cast
+from jstructreg.fitting.convert import Numbers, cast, one_or_several
 from jstructreg.fitting.derivatives import Balance
 from jstructreg.fitting.estimates import Estimates, Prepared, Solved, flagged
 from jstructreg.fitting.paths import EVERY_FIT, MAX_STEPS, TOL, first, in_order, stopping_rule
@@ -25,6 +25,21 @@ from jstructreg.solvers.level import Condition, Level, find_level, precision
 from jstructreg.solvers.model import Point
 from jstructreg.solvers.plan import Plan
 from jstructreg.solvers.refine import Solution, Stopping
+
+
+def require_ball(penalty: Penalty) -> None:
+    if not penalty.convex:
+        raise ValueError(f"{penalty!r} is not convex, and its shape depends on lam: it has no ball")
+
+
+def radius_rule(radius: Any) -> Rule:
+    return Rule("radius", radius, lambda x: x >= 0, "be at least 0")
+
+
+def checked_radii(radius: Any, dtype: Any) -> Numbers:
+    radii = cast(one_or_several("radius", radius), dtype)
+    enforce([radius_rule(radii)])
+    return radii
 
 
 def _solve(plan: Plan, prepared: Prepared, own: tuple[Array, Stopping]) -> Estimates:
@@ -117,12 +132,8 @@ def fit_constrained(
         X, y, penalty, loss=loss, intercept=intercept, sample_weight=sample_weight, offset=offset,
         standardize=standardize, unpenalized=unpenalized, bounds=bounds, solver=solver,
     )  # fmt: skip
-    if not penalty.convex:
-        raise ValueError(f"{penalty!r} is not convex, and its shape depends on lam: it has no ball")
-    radii = cast(as_array("radius", radius), task.dtype)
-    if radii.ndim > 1 or radii.size == 0:
-        raise ValueError(f"radius must be one number or a list, not of shape {radii.shape}")
-    enforce([Rule("radius", radii, lambda x: x >= 0, "be at least 0")])
+    require_ball(penalty)
+    radii = checked_radii(radius, task.dtype)
     estimates = _program(
         task, radii, stopping_rule(task, tol, max_steps, EVERY_FIT), radii.ndim == 0
     )

@@ -153,7 +153,8 @@ def _follow(
     fits = balance.finish(
         found, model._replace(lam=lam[None], objective=objective[None]), (task, lam)
     )
-    return fits, moving_like(sigma, noise(balance, model), found.status[0] != 0, (task, lam))
+    failed = found.status[0] != Status.CONVERGED
+    return fits, moving_like(sigma, noise(balance, model), failed, (task, lam))
 
 
 @partial(jax.jit, static_argnames="may_be_zero")

@@ -45,6 +45,13 @@ def as_array(name: str, values: Any) -> Numbers:
     return named_array(name, values)[0]
 
 
+def one_or_several(name: str, values: Any) -> Numbers:
+    array = as_array(name, values)
+    if array.ndim > 1 or array.size == 0:
+        raise ValueError(f"{name} must be one number or a list, not of shape {array.shape}")
+    return array
+
+
 def as_matrix(X: Any, wanted: Names | None) -> tuple[Any, Names | None]:
     """``named_array`` for X, which alone may be sparse."""
     return (compressed(X), None) if is_sparse(X) else named_array("X", X, wanted)

@@ -11,7 +11,7 @@ from jstructreg.backend.arrays import dot
 from jstructreg.backend.implicit import differentiable, moving_like
 from jstructreg.fitting.derivatives import Balance
 from jstructreg.fitting.estimates import Estimates, Prepared, Solved, Units, flagged
-from jstructreg.fitting.paths import TOL
+from jstructreg.fitting.paths import TOL, first
 from jstructreg.fitting.program import plan_for, run
 from jstructreg.fitting.task import Task
 from jstructreg.solvers.certificate import Status, certify
@@ -59,7 +59,7 @@ class Curve(NamedTuple):
 @jax.jit
 def estimates_at(curve: Curve, lams: Array) -> Estimates:
     estimates = differentiable(Curve.at, Curve.follow_at)(curve, jnp.atleast_1d(lams))
-    return estimates if lams.ndim else jax.tree.map(lambda x: x[0], estimates)
+    return first(estimates, single=lams.ndim == 0)
 
 
 def _find(max_knots: int, task: Task) -> tuple[Curve, Estimates]:
@@ -76,7 +76,7 @@ def _find(max_knots: int, task: Task) -> tuple[Curve, Estimates]:
 def _follow(max_knots: int, task: Task) -> tuple[Curve, Estimates]:
     """A knot moves so that the coefficient which turns there stays on its threshold."""
     curve, found = _find(max_knots, lax.stop_gradient(task))
-    balance, (_, term, units, _) = Balance(task), curve[1:]
+    balance, term, units = Balance(task), curve.term, curve.units
     held = ~term.active(curve.knots.points.coef)
 
     def slack(balance: Balance, fits: Estimates) -> Array:

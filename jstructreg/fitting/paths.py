@@ -105,19 +105,19 @@ def first(tree: Any, single: bool = True) -> Any:
 
 def follow_path(task: Task, grid: Grid, found: Estimates, refitted: bool = False) -> Estimates:
     """A path that was found on this grid, with its derivatives. A default grid moves as well."""
-    inputs, lams = (task, grid), grid.lams
+    balance, lams = Balance(task), grid.lams
     if lams is None:
-        lams = found.lam * _top_ratio(task, first(found))
+        lams = found.lam * _top_ratio(balance, first(found))
         if grid.min_ratio is not None:
             depth = np.linspace(0, 1, grid.size, dtype=task.dtype)
             lams *= (grid.min_ratio / lax.stop_gradient(grid.min_ratio)) ** depth
-    balance = Balance(task)
-    return balance.finish(found, balance.follow(found, lams, refitted), inputs, refitted)
+    return balance.finish(found, balance.follow(found, lams, refitted), (task, grid), refitted)
 
 
-def _top_ratio(task: Task, null: Estimates) -> Array | float:
+def _top_ratio(balance: Balance, null: Estimates) -> Array | float:
+    task = balance.task
     if task.columns.penalty.degree != 2:
-        return Balance(task).top_ratio(null)
+        return balance.top_ratio(null)
     # Ridge's grid comes from X's spectrum, and the loss's scale unless that is the squared loss.
     shaping = task.rows, task.columns, None if task.response.loss.quadratic else task.response
     not_differentiable(shaping, "ridge's default grid has no derivative; pass lams")

@@ -10,7 +10,7 @@ from jstructreg.backend.arrays import is_traced
 from jstructreg.backend.device import require_memory
 from jstructreg.backend.rules import Rule, enforce, finite
 from jstructreg.fitting.compress import is_sparse
-from jstructreg.fitting.convert import Numbers, as_array, named_array
+from jstructreg.fitting.convert import Numbers, named_array
 from jstructreg.fitting.task import shaped
 
 _DENSE_BYTES = 32
@@ -53,11 +53,4 @@ def matrix(name: str, values: Any, axes: str = "(rows, columns)") -> Numbers:
     if array.ndim != 2 or array.size == 0:
         raise ValueError(f"{name} must be {axes}, with at least one of each, not {array.shape}")
     enforce([finite(name, array)], names)
-    return array
-
-
-def one_or_several(name: str, values: Any) -> Numbers:
-    array = as_array(name, values)
-    if array.ndim > 1 or array.size == 0:
-        raise ValueError(f"{name} must be one number or a list, not of shape {array.shape}")
     return array

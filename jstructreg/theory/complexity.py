@@ -10,14 +10,15 @@ import numpy as np
 from jax import Array, lax
 
 from jstructreg.backend.arrays import divide, dot, epsilon
-from jstructreg.backend.rules import Rule, all_hold, enforce, finite
+from jstructreg.backend.rules import Rule, all_hold, finite
+from jstructreg.estimators.constrained import checked_radii, radius_rule
 from jstructreg.fitting.convert import cast, working_dtype
 from jstructreg.fitting.grid import require_count
 from jstructreg.fitting.task import make_task
 from jstructreg.losses import Squared
 from jstructreg.penalties import Penalty
 from jstructreg.selection.folds import checked_key
-from jstructreg.simulate.checks import matrix, one_or_several
+from jstructreg.simulate.checks import matrix
 from jstructreg.simulate.designs import Design
 from jstructreg.theory.support import require_support, support
 
@@ -71,10 +72,6 @@ class _Finite(NamedTuple):
         return draw
 
 
-def radius_rule(radius: Any) -> Rule:
-    return Rule("radius", radius, lambda x: x >= 0, "be at least 0")
-
-
 def rademacher(
     key: Any,
     X: Any,
@@ -111,8 +108,7 @@ def rademacher(
         remedy = str(error).replace("a y with several responses", "n_responses")
         raise ValueError(remedy) from None
     require_support(penalty)
-    ball = _Ball(task.columns.penalty, cast(one_or_several("radius", radius), task.dtype))
-    enforce([radius_rule(ball.radius)])
+    ball = _Ball(task.columns.penalty, checked_radii(radius, task.dtype))
     options = responses, task.settings.has_flat
     copies = 2 * ball.radius.size * (n_responses or 1)
     return _estimate(key, X if callable(X) else None, task.rows.X, ball, options, n_draws, copies)

@@ -10,9 +10,9 @@ from jax import Array
 from jstructreg.backend.arrays import is_traced, module_of
 from jstructreg.backend.device import require_memory
 from jstructreg.backend.rules import all_hold, enforce, finite, non_negative
-from jstructreg.fitting.convert import Numbers, cast, working_dtype
+from jstructreg.fitting.convert import Numbers, cast, one_or_several, working_dtype
 from jstructreg.fitting.task import shaped
-from jstructreg.simulate.checks import matrix, one_or_several
+from jstructreg.simulate.checks import matrix
 
 
 class RidgeRisk(NamedTuple):

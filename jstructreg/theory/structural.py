@@ -12,8 +12,8 @@ from jax import Array, lax
 
 from jstructreg.backend.arrays import is_traced
 from jstructreg.backend.rules import Rule, enforce, finite, non_negative
-from jstructreg.estimators.constrained import fit_constrained
-from jstructreg.fitting.convert import cast
+from jstructreg.estimators.constrained import checked_radii, fit_constrained
+from jstructreg.fitting.convert import one_or_several
 from jstructreg.fitting.report import report
 from jstructreg.fitting.result import Fit
 from jstructreg.fitting.task import Task, make_task, shaped
@@ -21,9 +21,9 @@ from jstructreg.losses import Loss, Squared
 from jstructreg.penalties import Lasso, Penalty
 from jstructreg.selection.folds import checked_key
 from jstructreg.selection.result import eligible_scores
-from jstructreg.simulate.checks import densified, matrix, one_or_several
+from jstructreg.simulate.checks import densified, matrix
 from jstructreg.theory.bounds import delta_rule, deviation_bound
-from jstructreg.theory.complexity import rademacher, radius_rule
+from jstructreg.theory.complexity import rademacher
 
 
 class StructuralRisk(NamedTuple):
@@ -139,8 +139,7 @@ def minimise_structural_risk(
 
 def _classes(task: Task, radius: Any, n_columns: Any) -> tuple[Any, Any]:
     """A radius for each class, and a mask of its columns."""
-    radii, p = cast(one_or_several("radius", radius), task.dtype), task.shape[1]
-    enforce([radius_rule(radii)])
+    radii, p = checked_radii(radius, task.dtype), task.shape[1]
     if n_columns is None:
         if radii.ndim == 0:
             raise ValueError("give the classes: a list for radius, for n_columns, or for both")

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jstructreg.backend.arrays import choose
+from jstructreg.estimators.constrained import require_ball
 from jstructreg.penalties import Penalty
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -15,8 +16,7 @@ _SEARCHED = 40.0
 
 
 def require_support(penalty: Penalty) -> None:
-    if not penalty.convex:
-        raise ValueError(f"{penalty!r} is not convex, and its shape depends on lam: it has no ball")
+    require_ball(penalty)
     if penalty.degree != 1 and type(penalty).conjugate is Penalty.conjugate:
         raise ValueError(
             f"the reach of {type(penalty).__name__}'s ball is unknown: set degree = 1 in its "
